@@ -1,0 +1,1 @@
+"""Speed measurements. Each module is a command: `python -m benchmarks.NAME --help`."""
