@@ -1,0 +1,102 @@
+"""Converts between records and table rows."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any
+
+from sqlalchemy import Row, func, select
+
+from autofuse.ir.device import Device
+from autofuse.ir.serialize import graph_from_json
+from autofuse.ir.signature import Layout, Signature
+from autofuse.store import tables
+from autofuse.store.errors import StoreError
+from autofuse.store.records import Best, Json, Problem, Status, Trial
+
+SHAPES_WITH_PARENTS = tables.shapes.join(tables.workloads).join(tables.devices)
+BEST_COLUMNS = [tables.schedules.c[field.name] for field in fields(Best)]
+TRIAL_COLUMNS = [tables.trials.c[field.name] for field in fields(Trial)]
+PROBLEMS = select(
+    tables.shapes.c.id,
+    tables.workloads.c.name,
+    func.coalesce(tables.shapes.c.graph, tables.workloads.c.graph).label("graph"),
+    tables.shapes.c.signature,
+    tables.shapes.c.arguments,
+    tables.devices.c.description,
+).select_from(SHAPES_WITH_PARENTS)
+
+
+def encode(data: Json) -> str | None:
+    """Equal data gives equal text, so the database can compare it."""
+    return None if data is None else json.dumps(data, sort_keys=True, separators=(",", ":"))
+
+
+def decode(text: str | None) -> Json:
+    return None if text is None else json.loads(text)
+
+
+@contextmanager
+def decoding(what: str) -> Iterator[None]:
+    """Report any failure to interpret outside data as damage to `what`."""
+    try:
+        yield
+    except Exception as error:
+        raise StoreError(f"{what} is damaged ({type(error).__name__}: {str(error)[:200]}).") from error
+
+
+def signature_key(signature: Signature) -> str:
+    """Spelled out here, and not hashed from `to_json`, because stored keys must never change."""
+    layouts = [[list(layout.shape), list(layout.strides), layout.alignment] for layout in signature.layouts]
+    return hashlib.sha256(json.dumps([layouts, list(signature.integers)]).encode()).hexdigest()[:32]
+
+
+def signature_label(problem: Problem) -> str:
+    """The arguments as people read them: `bfloat16[64, 4096], float32[4096]`."""
+    dtypes = [node.dtype.value for node in problem.graph.tensors]
+    layouts = zip(dtypes, problem.signature.layouts, strict=True)
+    labels = [f"{dtype}{list(layout.shape)}{_peculiarities(layout)}" for dtype, layout in layouts]
+    return ", ".join(labels + [str(integer) for integer in problem.signature.integers])
+
+
+def _peculiarities(layout: Layout) -> str:
+    dense, row_major = 1, True
+    for size, stride in zip(reversed(layout.shape), reversed(layout.strides), strict=True):
+        row_major &= size == 1 or stride == dense
+        dense *= size
+    strides = "" if row_major else f" strides {list(layout.strides)}"
+    return strides + ("" if layout.alignment >= 16 else f" aligned {layout.alignment}")
+
+
+def values(record: Best | Trial) -> dict[str, Any]:
+    return vars(record) | {"steps": encode(record.steps), "choices": encode(record.choices)}
+
+
+def _arguments(kind: type[Best | Trial], row: Row[Any]) -> dict[str, Any]:
+    plain = {field.name: getattr(row, field.name) for field in fields(kind)}
+    return plain | {"steps": decode(row.steps), "choices": decode(row.choices)}
+
+
+def best(row: Row[Any]) -> Best:
+    with decoding(f"The schedule of shape {row.id}"):
+        return Best(**_arguments(Best, row))
+
+
+def trial(row: Row[Any]) -> Trial:
+    with decoding(f"Trial {row.id}"):
+        return Trial(**_arguments(Trial, row) | {"status": Status(row.status)})
+
+
+def problem(row: Row[Any]) -> Problem:
+    with decoding(f"Shape {row.id}"):
+        return Problem(
+            row.name,
+            graph_from_json(decode(row.graph)),
+            Signature.from_json(decode(row.signature)),
+            Device(**decode(row.description)),
+            decode(row.arguments),
+        )

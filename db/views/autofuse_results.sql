@@ -1,0 +1,22 @@
+-- One row per workload, shape and device. The times are NULL until the shape is tuned.
+SELECT
+    shape.id AS shape_id,
+    workload.name AS workload,
+    workload.key AS workload_key,
+    shape.label AS shape,
+    device.name AS device,
+    device.target AS target,
+    best.time_us,
+    best.default_us,
+    best.copy_us,
+    best.moved_bytes,
+    best.default_us / NULLIF(best.time_us, 0) AS gain,
+    best.copy_us / NULLIF(best.time_us, 0) AS copy_share,
+    best.moved_bytes / NULLIF(best.time_us, 0) / 1000 AS gb_per_s,
+    best.version AS compiler_version,
+    best.updated_at AS tuned_at,
+    shape.misses
+FROM af_shapes AS shape
+JOIN af_workloads AS workload ON workload.id = shape.workload_id
+JOIN af_devices AS device ON device.id = shape.device_id
+LEFT JOIN af_schedules AS best ON best.shape_id = shape.id
