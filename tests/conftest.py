@@ -39,8 +39,15 @@ def _has_gpu():
         return False
 
 
+REQUIREMENTS = {
+    "gpu": (_has_gpu, "needs CuPy and a CUDA device"),
+    "emulator": (lambda: shutil.which("g++"), "needs g++ to run CUDA text on the host"),
+}
+
+
 def pytest_collection_modifyitems(items):
-    needing = [item for item in items if item.get_closest_marker("gpu")]
-    if needing and not _has_gpu():
-        for item in needing:
-            item.add_marker(pytest.mark.skip(reason="needs CuPy and a CUDA device"))
+    for marker, (is_met, reason) in REQUIREMENTS.items():
+        needing = [item for item in items if item.get_closest_marker(marker)]
+        if needing and not is_met():
+            for item in needing:
+                item.add_marker(pytest.mark.skip(reason=reason))
