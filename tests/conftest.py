@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.store.servers import any_database, postgres_url  # noqa: F401
+
 
 def pytest_addoption(parser):
     parser.addoption("--examples", type=int, help="cases drawn by each random test (default: a small sample)")

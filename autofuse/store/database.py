@@ -131,7 +131,10 @@ class Database:
         # The journal stays in SQLite's default mode. WAL would fail on network file systems and in read-only folders.
         # "rw" never creates the file, falls back to read-only, and lets a reader undo a killed writer's transaction.
         def connect() -> sqlite3.Connection:
-            return sqlite3.connect(f"{path.as_uri()}?mode=rw", self._timeout_s, isolation_level=None, uri=True)
+            connection = sqlite3.connect(f"{path.as_uri()}?mode=rw", self._timeout_s, isolation_level=None, uri=True)
+            connection.create_function("ln", 1, math.log)  # not in every build of SQLite
+            connection.text_factory = lambda data: data.decode(errors="replace")  # spoils one row, not the query
+            return connection
 
         return create_engine("sqlite://", creator=connect, poolclass=NullPool)
 
@@ -157,7 +160,7 @@ class Database:
             )
         except ImportError:
             raise self.refusal(
-                "PostgreSQL needs an extra. In the source folder, run: pip install '.[postgres]'"
+                'PostgreSQL needs an extra. In the autofuse checkout, run: pip install ".[postgres]"'
             ) from None
         except ArgumentError:
             raise self.refusal(expected) from None

@@ -9,3 +9,7 @@ class StoreError(AutofuseError):
 
 class StoreWarning(UserWarning):
     """A call could not use the database, and went on without it."""
+
+
+class MissingRecordError(StoreError):
+    """The database holds nothing under the name or id asked for."""

@@ -97,6 +97,8 @@ class Trial:
     error: str | None = None
     registers: int | None = None
     shared_bytes: int | None = None
+    local_bytes: int | None = None  # registers that spilled
+    digest: str | None = None  # of the generated source
     elapsed_s: float = 0.0  # since its search began
 
     def __post_init__(self) -> None:

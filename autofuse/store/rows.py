@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from sqlalchemy import Row, func, select
 
 from autofuse.ir.device import Device
+from autofuse.ir.graph import Graph
 from autofuse.ir.serialize import graph_from_json
-from autofuse.ir.signature import Layout, Signature
+from autofuse.ir.signature import MAX_ALIGNMENT, Layout, Signature
 from autofuse.store import tables
-from autofuse.store.errors import StoreError
+from autofuse.store.errors import StoreError, StoreWarning
 from autofuse.store.records import Best, Json, Problem, Status, Trial
 
-SHAPES_WITH_PARENTS = tables.shapes.join(tables.workloads).join(tables.devices)
+T = TypeVar("T")
+
 BEST_COLUMNS = [tables.schedules.c[field.name] for field in fields(Best)]
 TRIAL_COLUMNS = [tables.trials.c[field.name] for field in fields(Trial)]
 PROBLEMS = select(
@@ -28,7 +32,7 @@ PROBLEMS = select(
     tables.shapes.c.signature,
     tables.shapes.c.arguments,
     tables.devices.c.description,
-).select_from(SHAPES_WITH_PARENTS)
+).select_from(tables.shapes.join(tables.workloads).join(tables.devices))
 
 
 def encode(data: Json) -> str | None:
@@ -57,7 +61,7 @@ def signature_key(signature: Signature) -> str:
 
 def signature_label(problem: Problem) -> str:
     """The arguments as people read them: `bfloat16[64, 4096], float32[4096]`."""
-    dtypes = [node.dtype.value for node in problem.graph.tensors]
+    dtypes = [node.dtype.value for node in problem.graph.arrays]
     layouts = zip(dtypes, problem.signature.layouts, strict=True)
     labels = [f"{dtype}{list(layout.shape)}{_peculiarities(layout)}" for dtype, layout in layouts]
     return ", ".join(labels + [str(integer) for integer in problem.signature.integers])
@@ -69,7 +73,7 @@ def _peculiarities(layout: Layout) -> str:
         row_major &= size == 1 or stride == dense
         dense *= size
     strides = "" if row_major else f" strides {list(layout.strides)}"
-    return strides + ("" if layout.alignment >= 16 else f" aligned {layout.alignment}")
+    return strides + ("" if layout.alignment >= MAX_ALIGNMENT else f" aligned {layout.alignment}")
 
 
 def values(record: Best | Trial) -> dict[str, Any]:
@@ -93,10 +97,40 @@ def trial(row: Row[Any]) -> Trial:
 
 def problem(row: Row[Any]) -> Problem:
     with decoding(f"Shape {row.id}"):
-        return Problem(
-            row.name,
-            graph_from_json(decode(row.graph)),
-            Signature.from_json(decode(row.signature)),
-            Device(**decode(row.description)),
-            decode(row.arguments),
-        )
+        signature, described = Signature.from_json(decode(row.signature)), device(decode(row.description))
+        return checked(Problem(row.name, _graph(row.graph), signature, described, decode(row.arguments)))
+
+
+@lru_cache(maxsize=64)  # the shapes of a workload share its graph
+def _graph(text: str) -> Graph:
+    return graph_from_json(decode(text))
+
+
+def device(data: Json) -> Device:
+    described = Device(**data)
+    if any(type(value) is not (str if name in ("target", "name") else int) for name, value in data.items()):
+        raise ValueError("a device is described by its target, its name and integers")
+    return described
+
+
+def checked(problem: Problem) -> Problem:
+    """A problem from outside, once its parts are known to fit each other."""
+    if not isinstance(problem.name, str):
+        raise ValueError("a workload's name must be text")
+    is_whole = all(len(shape) == len(strides) for shape, strides, _ in problem.signature.layouts)
+    if not (is_whole and problem.graph.accepts(problem.signature)):
+        raise ValueError("the graph does not take these shapes")
+    return problem
+
+
+def sound(found: Iterable[Row[Any]], convert: Callable[[Row[Any]], T]) -> Iterator[T]:
+    """The rows that decode. Each of the others gives a warning."""
+    for row in found:
+        try:
+            yield convert(row)
+        except StoreError as damage:
+            pass_over(damage)
+
+
+def pass_over(damage: StoreError) -> None:
+    warnings.warn(f"{damage} Passing over it.", StoreWarning, stacklevel=2)

@@ -1,26 +1,26 @@
-"""The database as the tuner sees it. Every method is one transaction, safe beside other threads and processes."""
+"""The database as the tuner sees it. Every method is safe beside other threads and processes."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Row, Table, delete, insert, select, update
+from sqlalchemy import Connection, Row, Table, bindparam, delete, exists, insert, select, update
 
 from autofuse.ir.device import Device
 from autofuse.ir.serialize import graph_to_json
 from autofuse.store import matching, rows, tables
 from autofuse.store.database import Database
-from autofuse.store.errors import StoreError, StoreWarning
+from autofuse.store.errors import StoreError
 from autofuse.store.location import Address, Location
 from autofuse.store.records import Best, Match, Problem, Search, Trial
 from autofuse.store.tables import schedules, searches, shapes
 
 T = TypeVar("T")
+_BATCH = 200
 
 
 class Store:
@@ -44,7 +44,7 @@ class Store:
         with self._database.reading() as connection:
             if connection is None:
                 return []
-            found = matching.nearest(connection, problem.graph.key, problem.signature, problem.device, _pass_over)
+            found = matching.nearest(connection, problem.graph.key, problem.signature, problem.device, rows.pass_over)
             return list(islice(found, limit))
 
     def offer(self, problem: Problem, best: Best, *, beats: Best | None = None, replace: bool = False) -> bool:
@@ -58,10 +58,13 @@ class Store:
         with self._database.writing() as connection:
             return _offer(connection, problem, best, beats, replace)
 
-    def offer_all(self, offers: Iterable[tuple[Problem, Best]]) -> int:
-        """`offer` many schedules, all or none. Returns how many were stored."""
-        with self._database.writing() as connection:
-            return sum(_offer(connection, problem, best, None, False) for problem, best in offers)
+    def offer_all(self, offers: Sequence[tuple[Problem, Best]]) -> int:
+        """`offer` many schedules, in batches short enough not to hold up others. Returns how many were stored."""
+        stored = 0
+        for start in range(0, len(offers), _BATCH):
+            with self._database.writing() as connection:
+                stored += sum(_offer(connection, *offer, None, False) for offer in offers[start : start + _BATCH])
+        return stored
 
     def searches(self, problem: Problem) -> list[Search]:
         """Every search of this problem, oldest first."""
@@ -122,7 +125,8 @@ class Store:
 
     def missed(self) -> list[Problem]:
         """The recorded misses that are still to be tuned, on any device, the most frequent first."""
-        query = rows.PROBLEMS.where(tables.IS_MISSED).order_by(shapes.c.misses.desc(), shapes.c.id)
+        still_open = select(tables.results.c.shape_id).where(tables.results.c.missed)
+        query = rows.PROBLEMS.where(shapes.c.id.in_(still_open)).order_by(shapes.c.misses.desc(), shapes.c.id)
         return self._read(query, rows.problem)
 
     def save_model(
@@ -145,16 +149,25 @@ class Store:
                 entries = [{"model_id": model, "shape_id": shape, "calls": count} for shape, count in calls.items()]
                 connection.execute(insert(tables.fusions), entries)
 
+    def delete(self, shape_ids: Sequence[int], *, keep_schedules: bool = False) -> None:
+        """Delete shapes with all that is recorded of them, or with `keep_schedules` only their searches and trials."""
+        if not shape_ids:
+            return
+        doomed = searches.c.shape_id if keep_schedules else shapes.c.id
+        with self._database.writing() as connection:
+            connection.execute(
+                delete(doomed.table).where(doomed == bindparam("shape")), [{"shape": i} for i in shape_ids]
+            )
+            for parent, children in (
+                (tables.workloads, shapes.c.workload_id),
+                (tables.models, tables.fusions.c.model_id),
+            ):
+                connection.execute(delete(parent).where(~exists().where(children == parent.c.id)))
+
     def _read(self, query: Any, convert: Callable[[Row[Any]], T], parameters: dict[str, Any] | None = None) -> list[T]:
         with self._database.reading() as connection:
             found = [] if connection is None else connection.execute(query, parameters).all()
-        records = []
-        for row in found:
-            try:
-                records.append(convert(row))
-            except StoreError as damage:
-                _pass_over(damage)
-        return records
+        return list(rows.sound(found, convert))
 
 
 def _offer(connection: Connection, problem: Problem, best: Best, beats: Best | None, replace: bool) -> bool:
@@ -221,7 +234,3 @@ def _gives_way(connection: Connection, problem: Problem, best: Best, beats: Best
 
 def _key(problem: Problem) -> dict[str, Any]:
     return matching.key(problem.graph.key, problem.signature, problem.device)
-
-
-def _pass_over(damage: StoreError) -> None:
-    warnings.warn(f"{damage} Passing over it.", StoreWarning, stacklevel=2)

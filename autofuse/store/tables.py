@@ -4,11 +4,14 @@ Names carry a prefix so that the tables can share a database with others, Optuna
 and decoded by `rows`, so that one bad value spoils one row and not a whole query.
 """
 
+import math
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     Dialect,
@@ -22,11 +25,8 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
-    and_,
-    exists,
-    func,
-    select,
-    true,
+    column,
+    table,
 )
 
 REVISION = "0001"
@@ -43,13 +43,30 @@ metadata = MetaData(
 
 
 class Moment(TypeDecorator[datetime]):
-    """A time in UTC. SQLite forgets the zone."""
+    """A time in UTC. SQLite gives back text with no zone; text that is no time reads as NULL."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
 
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+    def result_processor(self, dialect: Dialect, coltype: object) -> Callable[[Any], datetime | None]:
+        def read(value: Any) -> datetime | None:
+            try:
+                moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
+            except (TypeError, ValueError):
+                return None
+            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+        return read
+
+
+class Figure(TypeDecorator[float]):
+    """A number for display. SQLite lets any value into any column; one that is no finite number reads as NULL."""
+
+    impl = Double
+    cache_ok = True
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> float | None:
+        return value if isinstance(value, int | float) and math.isfinite(value) else None
 
 
 class Prose(TypeDecorator[str]):
@@ -70,8 +87,8 @@ def _table(name: str, *parts: Any) -> Table:
     return Table(name, metadata, Column("id", _ID, primary_key=True), *parts, sqlite_autoincrement=True)
 
 
-def _parent(name: str, table: Table, **options: Any) -> Column[int]:
-    return Column(name, _ID, ForeignKey(table.c.id, ondelete="CASCADE"), nullable=False, **options)
+def _parent(name: str, parent: Table, **options: Any) -> Column[int]:
+    return Column(name, _ID, ForeignKey(parent.c.id, ondelete="CASCADE"), nullable=False, **options)
 
 
 workloads = _table(
@@ -148,6 +165,8 @@ trials = _table(
     Column("elapsed_s", Double, nullable=False),
     Column("registers", BigInteger),
     Column("shared_bytes", BigInteger),
+    Column("local_bytes", BigInteger),
+    Column("digest", Text),
     Column("choices", Text, nullable=False),
     Column("error", Prose),
     Column("steps", Text),
@@ -170,14 +189,13 @@ fusions = Table(
     Column("calls", BigInteger, nullable=False),
 )
 
-# A miss stays open until its shape has a schedule and no search of it is left unfinished, so `--missed` resumes.
-_last_outcome = (
-    select(searches.c.outcome.is_not(None))
-    .where(searches.c.shape_id == shapes.c.id)
-    .order_by(searches.c.id.desc())
-    .limit(1)
-    .correlate(shapes)
-    .scalar_subquery()
+# The view of db/views/autofuse_results.sql, which the commands and the dashboard read like anyone else.
+results = table(
+    "autofuse_results",
+    *(column(name, BigInteger) for name in ("shape_id", "workload_id", "trials", "misses")),
+    *(column(name, Prose) for name in ("workload", "workload_key", "shape", "device", "target", "compiler_version")),
+    *(column(name, Figure) for name in ("time_us", "default_us", "copy_us", "moved_bytes")),
+    *(column(name, Figure) for name in ("gain", "copy_share", "gb_per_s")),
+    column("tuned_at", Moment),
+    column("missed", Boolean),
 )
-_has_schedule = exists().where(schedules.c.shape_id == shapes.c.id).correlate(shapes)
-IS_MISSED = and_(shapes.c.misses > 0, ~and_(_has_schedule, func.coalesce(_last_outcome, true())))

@@ -137,6 +137,8 @@ def upgrade() -> None:
         sa.Column("elapsed_s", sa.Double(), nullable=False),
         sa.Column("registers", sa.BigInteger(), nullable=True),
         sa.Column("shared_bytes", sa.BigInteger(), nullable=True),
+        sa.Column("local_bytes", sa.BigInteger(), nullable=True),
+        sa.Column("digest", sa.Text(), nullable=True),
         sa.Column("choices", sa.Text(), nullable=False),
         sa.Column("error", sa.Text(), nullable=True),
         sa.Column("steps", sa.Text(), nullable=True),

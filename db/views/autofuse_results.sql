@@ -1,6 +1,7 @@
 -- One row per workload, shape and device. The times are NULL until the shape is tuned.
 SELECT
     shape.id AS shape_id,
+    shape.workload_id,
     workload.name AS workload,
     workload.key AS workload_key,
     shape.label AS shape,
@@ -15,7 +16,13 @@ SELECT
     best.moved_bytes / NULLIF(best.time_us, 0) / 1000 AS gb_per_s,
     best.version AS compiler_version,
     best.updated_at AS tuned_at,
-    shape.misses
+    (SELECT CAST(COALESCE(SUM(trials), 0) AS BIGINT) FROM af_searches WHERE shape_id = shape.id) AS trials,
+    shape.misses,
+    -- A miss stays open until the shape has a schedule and its last search ran to the end.
+    shape.misses > 0 AND (
+        best.shape_id IS NULL
+        OR COALESCE((SELECT outcome IS NULL FROM af_searches WHERE shape_id = shape.id ORDER BY id DESC LIMIT 1), FALSE)
+    ) AS missed
 FROM af_shapes AS shape
 JOIN af_workloads AS workload ON workload.id = shape.workload_id
 JOIN af_devices AS device ON device.id = shape.device_id

@@ -11,6 +11,7 @@ SELECT
     trial.time_us,
     trial.registers,
     trial.shared_bytes,
+    trial.local_bytes,
     trial.choices,
     trial.error
 FROM af_trials AS trial
