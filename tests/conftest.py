@@ -20,6 +20,8 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(private, ignore_errors=True))
     for name in [name for name in os.environ if name.startswith("AUTOFUSE_") and "_TEST_" not in name]:
         del os.environ[name]
+    if examples := config.getoption("--examples"):
+        os.environ["AUTOFUSE_TEST_EXAMPLES"] = str(examples)
     os.environ["AUTOFUSE_DB"] = str(private / "autofuse.db")
     os.environ["AUTOFUSE_CACHE"] = str(private / "cache")
 
