@@ -1,0 +1,69 @@
+// CUDA operations that are built from those of hardware.h.
+
+AF_INLINE uint16_t af_to_bfloat16(float x) { return af_pair_bfloat16(x, x); }
+AF_INLINE float af_log_f32(float x) { return logf(x); }
+AF_INLINE float af_tanh_f32(float x) { return tanhf(x); }
+AF_INLINE float af_erf_f32(float x) { return erff(x); }
+AF_INLINE float af_rsqrt_f32(float x) { return rsqrtf(x); }
+AF_INLINE float af_reciprocal_count_f32(float count) { return af_approx_reciprocal(fmaxf(count, 1)); }
+
+// The square of exp(x / 2), which reaches the subnormals. log2(e) / 2 comes in two parts.
+AF_INLINE float af_exp_f32(float x) {
+  const float root = af_approx_exp2(fmaf(x, 0.72134751081466675f, x * 9.6298150e-9f));
+  return root * root;
+}
+// All but the last two products depend on b alone, and so leave a loop in which b stays the same.
+AF_INLINE float af_quick_divide_f32(float a, float b) {
+  const float scale = fabsf(b) < 0x1p-126f ? 0x1p24f : fabsf(b) > 0x1p126f ? 0.25f : 1;
+  return a * af_approx_reciprocal(b * scale) * scale;
+}
+
+// Registers hold vectors as 32-bit words. Each of these moves `Bytes` bytes to or from an address aligned to that.
+template <int Bytes> struct __align__(Bytes) AfWords { uint32_t word[Bytes / 4]; };
+template <int Bytes> AF_INLINE void af_load(uint32_t* words, const void* address) {
+  const AfWords<Bytes> vector = *(const AfWords<Bytes>*)address;
+#pragma unroll
+  for (int i = 0; i < Bytes / 4; i++) words[i] = vector.word[i];
+}
+template <int Bytes> AF_INLINE void af_store(void* address, const uint32_t* words) {
+  AfWords<Bytes> vector;
+#pragma unroll
+  for (int i = 0; i < Bytes / 4; i++) vector.word[i] = words[i];
+  *(AfWords<Bytes>*)address = vector;
+}
+
+template <class To, class From> AF_INLINE To af_bit_cast(From value) {
+  To result;
+  memcpy(&result, &value, sizeof(To));
+  return result;
+}
+template <class T> AF_INLINE T af_lane(const uint32_t* words, int lane) {
+  if constexpr (sizeof(T) == 8) return af_bit_cast<T>(words[2 * lane] | (uint64_t)words[2 * lane + 1] << 32);
+  else if constexpr (sizeof(T) == 4) return af_bit_cast<T>(words[lane]);
+  else return (T)(words[lane / (4 / sizeof(T))] >> lane % (4 / sizeof(T)) * 8 * sizeof(T));
+}
+// The lane must still be zero.
+template <class T> AF_INLINE void af_set_lane(uint32_t* words, int lane, T value) {
+  if constexpr (sizeof(T) == 8) {
+    words[2 * lane] = (uint32_t)af_bit_cast<uint64_t>(value);
+    words[2 * lane + 1] = af_bit_cast<uint64_t>(value) >> 32;
+  } else if constexpr (sizeof(T) == 4) {
+    words[lane] = af_bit_cast<uint32_t>(value);
+  } else {
+    const uint32_t bits = (uint32_t)value & ((1u << 8 * sizeof(T)) - 1);
+    words[lane / (4 / sizeof(T))] |= bits << lane % (4 / sizeof(T)) * 8 * sizeof(T);
+  }
+}
+// The upper bfloat16 of a word widens in one instruction, as the lower one does.
+AF_INLINE float af_lane_bfloat16(const uint32_t* words, int lane) {
+  return af_float_from_bits(lane % 2 ? words[lane / 2] & 0xffff0000 : words[lane / 2] << 16);
+}
+
+template <bool Xor, class T> AF_INLINE T af_shuffle(T value, int lane) {
+  uint32_t words[2] = {};
+  af_set_lane(words, 0, value);
+#pragma unroll
+  for (int i = 0; i < (sizeof(T) == 8 ? 2 : 1); i++)
+    words[i] = Xor ? af_shuffle_xor_word(words[i], lane) : af_shuffle_word(words[i], lane);
+  return af_lane<T>(words, 0);
+}

@@ -1,0 +1,1 @@
+"""Tensor graphs, the algebra of their extents and indices, and their schedules."""
