@@ -22,5 +22,5 @@ def run(connection: Connection) -> None:
 if connection := context.config.attributes.get("connection"):
     run(connection)
 else:
-    with Database(Location.resolve(), timeout_s=20).transaction(write=True) as connection:
+    with Database(Location.resolve(), timeout_s=20).transaction(write=True, cascade=False) as connection:
         run(connection)

@@ -175,7 +175,7 @@ class Catalog:
         column, descending = ORDERS[order]
         ordering = (column.desc() if descending != reverse else column.asc()).nulls_last()
         query = _results().where(*selection.conditions()).order_by(ordering, results.c.shape_id)
-        return [Result(*row) for row in self._all(query.limit(limit).offset(offset))]
+        return [_result(row) for row in self._all(query.limit(limit).offset(offset))]
 
     def totals(self, selection: Selection) -> Totals:
         def count(condition: ColumnElement[bool]) -> ColumnElement[int]:
@@ -193,11 +193,13 @@ class Catalog:
             mean_log(results.c.gain),
             mean_log(results.c.copy_share),
         )
-        *counts, gain, share = next(iter(self._all(query.where(*selection.conditions()))), (0, 0, 0, 0, 0, None, None))
-        return Totals(*map(int, counts), *(None if log is None else math.exp(log) for log in (gain, share)))
+        found: Sequence[Sequence[Any]] = self._all(query.where(*selection.conditions()))
+        row = found[0] if found else (0, 0, 0, 0, 0, None, None)
+        figures: list[Any] = [*map(int, row[:5]), *(None if log is None else math.exp(log) for log in row[5:])]
+        return Totals(*figures)
 
     def result(self, shape_id: int) -> Result:
-        return Result(*self._one(_results().where(_has_id(results.c.shape_id, shape_id)), f"shape {shape_id}"))
+        return _result(self._one(_results().where(_has_id(results.c.shape_id, shape_id)), f"shape {shape_id}"))
 
     def devices(self) -> list[str]:
         in_use = select(shapes.c.id).where(shapes.c.device_id == devices.c.id).exists()
@@ -220,7 +222,7 @@ class Catalog:
     def searches(self, shape_id: int) -> list[Run]:
         query = select(*(searches.c[field.name] for field in fields(Run)))
         found = self._all(query.where(_has_id(searches.c.shape_id, shape_id)).order_by(searches.c.id))
-        return [Run(*row) for row in found]
+        return [Run(**row._asdict()) for row in found]
 
     def trials(self, shape_id: int, limit: int | None = None) -> dict[int, Trial]:
         """The latest trials of a shape by id, oldest first, without their steps.
@@ -242,11 +244,11 @@ class Catalog:
         return row.shape_id, rows.trial(row)
 
     def models(self) -> list[Model]:
-        return [Model(*row) for row in self._all(_MODELS.order_by(models.c.name, devices.c.name))]
+        return [Model(**row._asdict()) for row in self._all(_MODELS.order_by(models.c.name, devices.c.name))]
 
     def model(self, model_id: int) -> tuple[Model, list[tuple[Result, int]]]:
         """A model, and its fusions with their calls in one step, the costliest first."""
-        model = Model(*self._one(_MODELS.where(_has_id(models.c.id, model_id)), f"model {model_id}"))
+        model = Model(**self._one(_MODELS.where(_has_id(models.c.id, model_id)), f"model {model_id}")._asdict())
         query = (
             _results()
             .add_columns(fusions.c.calls)
@@ -254,7 +256,7 @@ class Catalog:
         )
         cost = (fusions.c.calls * results.c.time_us).desc().nulls_last()
         found = self._all(query.where(fusions.c.model_id == model_id).order_by(cost, results.c.shape_id))
-        return model, [(Result(*row[:-1]), row.calls) for row in found]
+        return model, [(_result(row), row.calls) for row in found]
 
     def _all(self, query: Executable) -> Sequence[Row[Any]]:
         with self._database.reading() as connection:
@@ -267,17 +269,23 @@ class Catalog:
 
 
 def _results() -> Select[Any]:
-    return select(*(results.c[field.name] for field in fields(Result) if field.name != "stale"), _is_stale())
+    return select(
+        *(results.c[field.name] for field in fields(Result) if field.name != "stale"), _is_stale().label("stale")
+    )
+
+
+def _result(row: Row[Any]) -> Result:
+    return Result(**{field.name: getattr(row, field.name) for field in fields(Result)})
 
 
 _MODELS = (
     select(
         models.c.id,
         models.c.name,
-        devices.c.name,
-        type_coerce(models.c.step_us, tables.Figure),
-        func.count(fusions.c.shape_id),
-        type_coerce(func.sum(fusions.c.calls * schedules.c.time_us), tables.Figure),
+        devices.c.name.label("device"),
+        type_coerce(models.c.step_us, tables.Figure).label("step_us"),
+        func.count(fusions.c.shape_id).label("fusions"),
+        type_coerce(func.sum(fusions.c.calls * schedules.c.time_us), tables.Figure).label("fused_us"),
     )
     .select_from(
         models.join(devices).outerjoin(fusions).outerjoin(schedules, schedules.c.shape_id == fusions.c.shape_id)

@@ -77,7 +77,8 @@ class Database:
             with self.transaction(write=False) as connection:
                 if connection.scalar(text("PRAGMA quick_check(1)")) != "ok":
                     raise self.refusal(f"the file is malformed. {_REMEDIES['malformed']}")
-        with self.transaction(write=True) as connection:
+        # SQLite migrates a table by dropping and rebuilding it, which must not cascade to its children.
+        with self.transaction(write=True, cascade=False) as connection:
             if self._revision(connection) != REVISION:
                 from autofuse.store.migrate import upgrade  # Alembic is slow to import and rarely needed
 
@@ -90,10 +91,10 @@ class Database:
         return StoreError(f"Cannot use the database {self.location}: {reason}")
 
     @contextmanager
-    def transaction(self, write: bool) -> Iterator[Connection]:
+    def transaction(self, write: bool, cascade: bool = True) -> Iterator[Connection]:
         try:
             with self._engine.begin() as connection:
-                for statement in self._opening(write):
+                for statement in self._opening(write, cascade):
                     connection.exec_driver_sql(statement)
                 yield connection
         except SQLAlchemyError as error:
@@ -102,7 +103,7 @@ class Database:
             # The driver's own exception is dropped because it may quote the password.
             raise self.refusal(f"{self.location.redact(cause).rstrip('.')}. {remedy}") from None
 
-    def _opening(self, write: bool) -> list[str]:
+    def _opening(self, write: bool, cascade: bool) -> list[str]:
         if self.location.path is None:
             limit = f"SET LOCAL lock_timeout = {int(self._timeout_s * 1000)}"
             if not write:
@@ -113,8 +114,10 @@ class Database:
                 "SET LOCAL idle_in_transaction_session_timeout = '15s'",  # a frozen writer must not hold up the rest
                 f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})",
             ]
+        if not write:
+            return ["PRAGMA query_only = ON", "BEGIN"]
         # A writer that began as a reader could not wait for the lock: SQLite would fail it at once.
-        return ["PRAGMA foreign_keys = ON", "BEGIN IMMEDIATE"] if write else ["PRAGMA query_only = ON", "BEGIN"]
+        return [f"PRAGMA foreign_keys = {int(cascade)}", "BEGIN IMMEDIATE"]
 
     def _revision(self, connection: Connection) -> str | None:
         if not inspect(connection).has_table(VERSION_TABLE):

@@ -15,11 +15,12 @@ def upgrade(connection: Connection) -> None:
     """Run the missing migrations and define the views, inside the caller's transaction and lock."""
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
+    views = sorted(SCRIPTS.glob("views/*.sql"))
+    # SQLite cannot rebuild a table under a view. On PostgreSQL, replacing keeps people's grants and their own views.
+    is_sqlite = connection.dialect.name == "sqlite"
+    for view in views if is_sqlite else ():
+        connection.exec_driver_sql(f"DROP VIEW IF EXISTS {view.stem}")
     command.upgrade(config, "head")
-    for view in sorted(SCRIPTS.glob("views/*.sql")):
-        query = view.read_text(encoding="utf-8")
-        if connection.dialect.name == "sqlite":
-            connection.exec_driver_sql(f"DROP VIEW IF EXISTS {view.stem}")
-            connection.exec_driver_sql(f"CREATE VIEW {view.stem} AS\n{query}")
-        else:  # replacing keeps people's grants, and their own views on ours
-            connection.exec_driver_sql(f"CREATE OR REPLACE VIEW {view.stem} AS\n{query}")
+    for view in views:
+        create = "CREATE" if is_sqlite else "CREATE OR REPLACE"
+        connection.exec_driver_sql(f"{create} VIEW {view.stem} AS\n{view.read_text(encoding='utf-8')}")

@@ -7,7 +7,7 @@ import json
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -45,12 +45,12 @@ def decode(text: str | None) -> Json:
 
 
 @contextmanager
-def decoding(what: str) -> Iterator[None]:
+def decoding(what: str, verdict: str = "is damaged") -> Iterator[None]:
     """Report any failure to interpret outside data as damage to `what`."""
     try:
         yield
     except Exception as error:
-        raise StoreError(f"{what} is damaged ({type(error).__name__}: {str(error)[:200]}).") from error
+        raise StoreError(f"{what} {verdict} ({type(error).__name__}: {str(error)[:500]}).") from error
 
 
 def signature_key(signature: Signature) -> str:
@@ -92,7 +92,7 @@ def best(row: Row[Any]) -> Best:
 
 def trial(row: Row[Any]) -> Trial:
     with decoding(f"Trial {row.id}"):
-        return Trial(**_arguments(Trial, row) | {"status": Status(row.status)})
+        return replace(Trial(**_arguments(Trial, row)), status=Status(row.status))
 
 
 def problem(row: Row[Any]) -> Problem:

@@ -69,7 +69,9 @@ class Store:
     def searches(self, problem: Problem) -> list[Search]:
         """Every search of this problem, oldest first."""
         query = select(*(searches.c[field.name] for field in fields(Search))).join_from(searches, shapes)
-        return self._read(query.where(matching.IS_SHAPE).order_by(searches.c.id), lambda r: Search(*r), _key(problem))
+        return self._read(
+            query.where(matching.IS_SHAPE).order_by(searches.c.id), lambda row: Search(**row._asdict()), _key(problem)
+        )
 
     def trials(self, problem: Problem, version: str) -> list[Trial]:
         """Every trial of this problem under one compiler version, oldest first: what a search resumes from."""

@@ -68,7 +68,7 @@ def test_look_ups_only_search_indexes(private_database):
             compiled = query.compile(connection)
             values = tuple(compiled.construct_params(parameters)[name] for name in compiled.positiontup)
             plan = [row.detail for row in connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {compiled}", values)]
-            assert any("USING INDEX" in step for step in plan)
+            assert any(step.startswith("SEARCH af_schedules") for step in plan)
             assert not [step for step in plan if step.startswith("SCAN af_") or "ORDER BY" in step]
 
 
