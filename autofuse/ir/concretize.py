@@ -34,16 +34,13 @@ class Concrete:
 
     @cached_property
     def examples(self) -> dict[Size, int]:
-        return self.size_values(self.signature)
-
-    def size_values(self, signature: Signature) -> dict[Size, int]:
-        return {size: _read(signature, slot) // factor for size, (slot, factor) in self.sizes.items()}
+        return size_values(self.sizes, self.signature)
 
     def accepts(self, signature: Signature) -> bool:
         """Whether every fact that a kernel of this graph may rest on is true of `signature`."""
         if not self.traced.accepts(signature):
             return False
-        values = self.size_values(signature)
+        values = size_values(self.sizes, signature)
         return (
             all(size.low <= value <= size.high for size, value in values.items())
             and tuple(evaluate(extent, values) for extent in self.graph.integers) == signature.integers
@@ -78,6 +75,10 @@ class Concrete:
             moving = (size for size, step in zip(buffer.shape, buffer.strides, strict=True) if step != 0 or size == 0)
             total += evaluate(product(moving), self.examples) * buffer.dtype.itemsize
         return total
+
+
+def size_values(sizes: Mapping[Size, tuple[Slot, int]], signature: Signature) -> dict[Size, int]:
+    return {size: _read(signature, slot) // factor for size, (slot, factor) in sizes.items()}
 
 
 def varying(first: Signature, second: Signature) -> frozenset[Slot]:

@@ -6,7 +6,7 @@ Every variable knows its range and every extent its axioms, so each rule here is
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -182,9 +182,17 @@ class Index:
             return None
         return self.terms.get(variable, 0)
 
-    def only(self, keep: Callable[[Atom], bool]) -> Index:
-        """The chosen terms, without the offset."""
-        return Index({atom: scale for atom, scale in self.terms.items() if keep(atom)})
+    def without(self, atoms: Container[Atom]) -> Index:
+        return Index({atom: scale for atom, scale in self.terms.items() if atom not in atoms}, self.offset)
+
+    @property
+    def constant(self) -> int:
+        """The part of the offset that is a plain number."""
+        return self.offset if isinstance(self.offset, int) else int(self.offset.as_coeff_Add()[0])
+
+    @property
+    def has_lookups(self) -> bool:
+        return any(isinstance(atom, Lookup) for atom in self.atoms())
 
     def substitute(self, values: Mapping[Any, Index], sizes: Mapping[Size, Extent] | None = None) -> Index:
         """This index with variables, and optionally sizes, replaced."""
@@ -198,7 +206,7 @@ class Index:
                 return parts[isinstance(atom, Remainder)]
             return values.get(atom) or Index.of(atom)
 
-        if not sizes and self.variables.isdisjoint(values):
+        if not sizes and not any(atom in values for atom in self.atoms()):
             return self
         return Index.sum([(replaced(atom), resized(scale)) for atom, scale in self.terms.items()], resized(self.offset))
 
@@ -285,11 +293,16 @@ def _shared_factors(index: Index, divisor: Extent) -> list[Extent]:
 
 
 def _recombined(index: Index) -> Index:
-    """Undoes x -> (x // d, x % d) where both halves are added back together, so that contiguous axes collapse."""
+    """Applies x == x // d * d + x % d wherever that removes a remainder.
+
+    This is what makes contiguous axes collapse, and what shows that a window `x - x % d` is aligned.
+    """
     for atom, scale in index.terms.items():
         if not isinstance(atom, Remainder):
             continue
         quotient, step = atom.dividend // atom.divisor, tidy(scale * atom.divisor)
+        if all(index.terms.get(part) == tidy(-scale * by) for part, by in atom.dividend.terms.items()):
+            return Index.sum([(index.without([atom]), 1), (atom.dividend, scale), (quotient, -step)])
         for partner, partner_scale in index.terms.items():
             if partner_scale != step or partner is atom:
                 continue
@@ -300,8 +313,7 @@ def _recombined(index: Index) -> Index:
             else:
                 continue
             if atom not in joined.terms:
-                others = {other: value for other, value in index.terms.items() if other not in (atom, partner)}
-                return Index.sum([(Index(others, index.offset), 1), (joined, scale)])
+                return Index.sum([(index.without([atom, partner]), 1), (joined, scale)])
     return index
 
 

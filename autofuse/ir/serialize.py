@@ -27,6 +27,7 @@ from autofuse.ir.ops import CAST, OPS, RELABEL
 from autofuse.ir.reducers import REDUCERS
 from autofuse.ir.sizes import Guard
 
+FORMAT = 1
 _KINDS = {
     kind.__name__.lower(): kind
     for kind in (Input, Parameter, Constant, Position, Elementwise, Reduce, View, Select, Gather)
@@ -36,6 +37,7 @@ _DIVISIONS = {kind.symbol: kind for kind in (Quotient, Remainder)}
 
 def graph_to_json(graph: Graph) -> dict[str, Any]:
     return {
+        "format": FORMAT,
         "nodes": [_node_to_json(node) for node in graph.nodes],
         "outputs": [
             {"node": output.node.name, "order": None if output.order is None else [*output.order], "into": output.into}
@@ -48,6 +50,8 @@ def graph_to_json(graph: Graph) -> dict[str, Any]:
 
 def graph_from_json(data: dict[str, Any]) -> Graph:
     """Raises ValueError, KeyError or TypeError on data that `graph_to_json` did not write."""
+    if data["format"] != FORMAT:
+        raise ValueError(f"graph format {data['format']!r} comes from a newer autofuse")
     nodes: dict[str, Node] = {}
     for entry in data["nodes"]:
         nodes[entry["name"]] = _node_from_json(entry, nodes)

@@ -55,6 +55,15 @@ AF_INLINE double af_erf_f64(double x) { return erf(x); }
 AF_INLINE double af_rsqrt_f64(double x) { return 1 / sqrt(x); }
 AF_INLINE double af_reciprocal_count_f64(double count) { return 1 / fmax(count, 1.0); }
 
+// A gather's index, counted from the end if negative. One out of range reads element 0 instead, and is a fault
+// unless it comes from a lane that is masked off.
+AF_INLINE int64_t af_checked_index(int64_t index, int64_t extent, bool is_real, int32_t* fault) {
+  const int64_t wrapped = index < 0 ? index + extent : index;
+  const bool is_outside = (uint64_t)wrapped >= (uint64_t)extent;
+  if (is_outside && is_real) *fault = 1;
+  return is_outside ? 0 : wrapped;
+}
+
 // The high half of output number `counter` of SplitMix64.
 AF_INLINE uint32_t af_random_bits(uint64_t seed, uint64_t counter) {
   uint64_t z = seed + (counter + 1) * 0x9E3779B97F4A7C15ull;

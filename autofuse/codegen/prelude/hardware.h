@@ -12,6 +12,14 @@ AF_INLINE uint32_t af_shuffle_xor_word(uint32_t word, int mask) { return __shfl_
 // Hides a word's history, so that the compiler keeps it packed rather than keeping its widened lanes alive.
 AF_INLINE void af_pin(uint32_t& word) { asm volatile("" : "+r"(word)); }
 
+// 16 bytes that will not be touched again, and so are the first to leave the caches.
+AF_INLINE void af_load_last(uint32_t* w, const void* address) {
+  asm("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(address));
+}
+AF_INLINE void af_store_last(void* address, const uint32_t* w) {
+  asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+}
+
 // Both flush subnormals; their callers keep clear of them.
 AF_INLINE float af_approx_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 AF_INLINE float af_approx_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }

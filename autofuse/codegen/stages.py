@@ -1,0 +1,72 @@
+"""Stages: the pieces of a kernel that have loops of their own. Everything else is an expression inside one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+from autofuse.codegen.frame import Frame
+from autofuse.codegen.loops import Array, Assign, Declare, Read, Statement, Value
+from autofuse.ir.index import Var
+
+_numbers = count()
+
+
+class Stage:
+    """Runs `before`, then `body` inside `loops`, then `after`, wherever all the loops in `outer` are open.
+
+    `arrange` shares `loops` between stages that are ready together, starting with those that are `early`.
+    """
+
+    early = False
+
+    def __init__(self, frame: Frame, outer: Iterable[Var], loops: Sequence[Var], values: Iterable[Value]) -> None:
+        self.frame, self.outer, self.loops = frame, frozenset(outer), tuple(loops)
+        needs: frozenset[Stage] = frozenset().union(*(value.needs for value in values))
+        self.needs = sorted(needs, key=lambda stage: stage.number)
+        self.number: int = next(_numbers)  # only to keep the order of statements the same in every process
+
+    def before(self, is_in_loop: bool) -> list[Statement]:
+        return []
+
+    def body(self) -> list[Statement]:
+        return []
+
+    def after(self) -> list[Statement]:
+        return []
+
+
+def declared(*arrays: Array) -> list[Statement]:
+    return [Declare(array) for array in arrays if array.memory == "register"]
+
+
+class Tile(Stage):
+    """`value` for every iteration of `slots`, which also give the array's order."""
+
+    early = True
+
+    def __init__(
+        self,
+        frame: Frame,
+        name: str,
+        value: Value,
+        slots: Sequence[Var],
+        around: Iterable[Var] = (),
+        in_shared: bool = False,
+    ) -> None:
+        super().__init__(
+            frame, set(frame.serial([*value.variables, *around])) - set(slots), frame.serial(slots), [value]
+        )
+        self.value = value
+        self.array, self.slot = frame.private(name, value.dtype, slots, in_shared)
+        self.array.stage = self
+
+    @property
+    def result(self) -> Read:
+        return Read(self.array, self.slot)
+
+    def before(self, is_in_loop: bool) -> list[Statement]:
+        return declared(self.array)
+
+    def body(self) -> list[Statement]:
+        return [Assign([(self.array, self.slot, self.value)])]

@@ -1,0 +1,165 @@
+"""Moving a thread's elements between memory and registers, in the widest vectors that can be proved."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from autofuse.codegen.frame import Frame, position_in
+from autofuse.codegen.loops import (
+    Array,
+    Assign,
+    Convert,
+    Read,
+    Statement,
+    StoreVector,
+    Transfer,
+    Value,
+    guarded,
+    repeated,
+)
+from autofuse.codegen.stages import Stage, Tile, declared
+from autofuse.ir.conditions import Mask, mask_of, over
+from autofuse.ir.dtypes import DType
+from autofuse.ir.extents import greatest, product
+from autofuse.ir.index import Index, Var, delinearize
+from autofuse.ir.vectors import Run, run_of
+
+WORD = 4  # bytes
+
+
+def hold(frame: Frame, name: str, element: Read, slots: Sequence[Var]) -> Read:
+    """`element` by way of registers, which hold it for every iteration of `slots`."""
+    run = _run(frame, element.array, element.index, slots)
+    if run and _is_vector(element.array, run.width) and product(greatest(slot.extent) for slot in slots) <= 4096:
+        return Fetch(frame, name, element, slots, run).result
+    return Tile(frame, name, element, slots).result
+
+
+def _run(frame: Frame, array: Array, address: Index, loops: Sequence[Var]) -> Run | None:
+    run = run_of(address, frame.vectors(loops), array.dtype.itemsize, array.alignment)
+    return run if frame.is_gpu and run.loops else None
+
+
+def _is_vector(array: Array, width: int) -> bool:
+    return width > 1 and width * array.dtype.itemsize >= WORD
+
+
+def _for_run(mask: Mask, loops: Sequence[Var], *, every: bool) -> list[Index | None]:
+    return [over(condition, loops, every=every) for condition in mask]
+
+
+class Fetch(Stage):
+    """Loads the aligned hull of each run, and keeps it packed as it is in memory.
+
+    A lane that is masked off may hold any bits from within the array: whatever uses it is masked off too.
+    """
+
+    early = True
+
+    def __init__(self, frame: Frame, name: str, element: Read, slots: Sequence[Var], run: Run) -> None:
+        rows = [slot for slot in slots if slot not in run.loops]
+        super().__init__(frame, set(frame.serial(element.variables)) - set(slots), rows, [element])
+        self.element, self.run = element, run
+        self.pitch = -(-(run.lead + run.length) // run.width) * run.width
+        sizes = [greatest(row.extent) for row in rows]
+        self.row_start = position_in(rows, sizes) * self.pitch
+        size = product([*sizes, self.pitch])
+        self.array = Array(frame.name(name), element.array.dtype, "register", size, is_packed=True, stage=self)
+
+    @property
+    def result(self) -> Read:
+        return Read(self.array, self.row_start + self.run.lead + position_in(self.run.loops))
+
+    def before(self, is_in_loop: bool) -> list[Statement]:
+        return declared(self.array)
+
+    def body(self) -> list[Statement]:
+        run, source = self.run, self.element.array
+        some = _for_run(self.element.mask, run.loops, every=False)
+        all_or_none = None not in some and some == _for_run(self.element.mask, run.loops, every=True)
+        statements: list[Statement] = []
+        for chunk in range(0, self.pitch, run.width):
+            first, last = max(chunk, run.lead), min(chunk + run.width, run.lead + run.length) - 1
+            width = max(WORD // source.dtype.itemsize, 1)
+            while first // width != last // width:
+                width *= 2
+            start = first // width * width
+            is_safe = all_or_none and last - first + 1 == width
+            address, slot = run.start + (start - run.lead), self.row_start + start
+            statements += load_vector(self.frame, self.array, slot, source, address, width, is_safe)
+        return guarded(mask_of(condition for condition in some if condition), statements)
+
+
+def load_vector(
+    frame: Frame, target: Array, slot: Index, source: Array, address: Index, width: int, is_safe: bool = False
+) -> list[Statement]:
+    """One aligned vector. Unless it `is_safe`, one that sticks out of `source` is read element by element."""
+    whole: list[Statement] = [Transfer(target, slot, source, address, width)]
+    if is_safe:
+        return whole
+    lane = frame.counter("lane", width)
+    element = address + Index.of(lane)
+    low, high = source.address_range
+    scalar: list[Statement] = [Assign([(target, slot + Index.of(lane), Read(source, element))])]
+    return whole_or_edge(mask_of([element - low, -element + high]), [lane], whole, scalar)
+
+
+def whole_or_edge(mask: Mask, lanes: Sequence[Var], whole: list[Statement], scalar: list[Statement]) -> list[Statement]:
+    """`whole` where `mask` holds for all `lanes`. Elsewhere `scalar`, for each lane for which it does."""
+    every, some = _for_run(mask, lanes, every=True), _for_run(mask, lanes, every=False)
+    edge = guarded(mask, scalar)
+    for lane in reversed(lanes):
+        edge = repeated(lane, edge)
+    if None in every:
+        return edge
+    edge = [] if every == some else guarded(mask_of(condition for condition in some if condition), edge)
+    return guarded(mask_of(condition for condition in every if condition), whole, edge)
+
+
+class Store(Stage):
+    """Writes `value` to `array` in each iteration of `loops` for which `mask` holds."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        array: Array,
+        address: Index,
+        value: Value,
+        mask: Mask,
+        loops: Sequence[Var],
+        outer: Sequence[Var] = (),
+    ) -> None:
+        if (
+            isinstance(value, Convert)
+            and value.target is array.dtype
+            and value.operands[0].dtype is DType.FLOAT32 is value.dtype
+        ):
+            value = value.operands[0]  # storing rounds it
+        self.array, self.address, self.mask = array, address, mask
+        run = _run(frame, array, address, loops)
+        self.run = run if run and _is_vector(array, run.exact_width) else None
+        if self.run:
+            lanes = frame.vectors(loops)
+            self.rows = [lane for lane in lanes if lane not in self.run.loops]
+            value = Tile(frame, f"{array.name}_lanes", value, [*self.rows, *self.run.loops], [*loops, *outer]).result
+            loops = [loop for loop in loops if loop not in lanes]
+        self.value = value
+        super().__init__(frame, outer, loops, [value])
+
+    def body(self) -> list[Statement]:
+        scalar: list[Statement] = [Assign([(self.array, self.address, self.value)])]
+        run, tile = self.run, self.value
+        if run is None:
+            return guarded(self.mask, scalar)
+        assert isinstance(tile, Read)
+        sizes = [loop.extent for loop in run.loops]
+
+        def lane(number: int) -> Read:
+            place = dict(zip(run.loops, delinearize(Index.of(number), sizes), strict=True))
+            return Read(tile.array, tile.index.substitute(place))
+
+        whole: list[Statement] = [
+            StoreVector(self.array, run.start + first, [lane(first + offset) for offset in range(run.exact_width)])
+            for first in range(0, run.length, run.exact_width)
+        ]
+        return self.frame.nested(self.rows, whole_or_edge(self.mask, run.loops, whole, scalar))

@@ -1,0 +1,89 @@
+"""The search space: rules that turn a few named choices into a schedule, for any graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import product
+from typing import NamedTuple
+
+from autofuse.ir.buffers import Buffer
+from autofuse.ir.concretize import Concrete
+from autofuse.ir.device import Device
+from autofuse.ir.schedule import Schedule
+from autofuse.space.choices import Choice, Choices, Chooser, Knob
+from autofuse.space.cpu import schedule_for_cpu
+from autofuse.space.cuts import reshape_graph
+from autofuse.space.editor import Editor
+from autofuse.space.gpu import schedule_for_gpu
+from autofuse.space.structure import Structure
+
+__all__ = ["Choice", "Choices", "Knob", "Proposal", "propose", "seeds"]
+
+NEGLIGIBLE = 50  # a kernel that moves this many times fewer bytes than the program offers no choices
+MOST_SEEDS = 48
+# Knobs whose best values depend on each other, so that changing one at a time would not find them.
+COUPLED = (("slots", "threads", "cluster"), ("lanes", "cluster"), ("unroll", "waves"), ("unroll", "threads"))
+
+
+class Proposal(NamedTuple):
+    schedule: Schedule
+    knobs: dict[str, Knob]
+
+
+def propose(concrete: Concrete, device: Device, choices: Choices | None = None) -> Proposal:
+    """The schedule for `choices`, and the knobs that were consulted on the way.
+
+    A choice that is missing or unfit takes its default, which may depend on the others. So with no choices this is the
+    default schedule. Raises ScheduleError for choices that cannot pay off.
+    """
+    schedule, asked = Schedule(concrete, device), dict[str, Knob]()
+    scopes: Counter[str] = Counter()
+    already_read: set[Buffer] = set()
+    number = 0
+    while number < len(schedule.kernels):
+        structure = Structure(schedule.kernels[number])
+        result = structure.kernel.writes[0].buffer.name.removesuffix("_stored")
+        is_negligible = structure.moved_bytes * NEGLIGIBLE < concrete.moved_bytes
+        scope = result + "'" * scopes[result]
+        choose = Chooser({}, {}, scope) if is_negligible else Chooser(choices or {}, asked, scope)
+        if reshape_graph(schedule, number, structure, choose):
+            scopes[result] += len(schedule.kernels[number].writes) != len(structure.kernel.writes) or result != _result(
+                schedule, number
+            )
+            continue
+        large = {access.buffer for access in structure.major if not access.is_write}
+        if device.is_gpu:
+            schedule_for_gpu(Editor(schedule, number, structure), choose, follows_a_pass=bool(large & already_read))
+        else:
+            schedule_for_cpu(Editor(schedule, number, structure), choose)
+        already_read |= large
+        scopes[result] += 1
+        number += 1
+    return Proposal(schedule, asked)
+
+
+def _result(schedule: Schedule, number: int) -> str:
+    return schedule.kernels[number].writes[0].buffer.name.removesuffix("_stored")
+
+
+def seeds(concrete: Concrete, device: Device) -> list[dict[str, Choice]]:
+    """Starting points near the default: each other way of a structural choice, then steps in pairs of coupled knobs."""
+    knobs = propose(concrete, device).knobs
+    found: list[dict[str, Choice]] = [
+        {name: option}
+        for name, knob in knobs.items()
+        for option in knob.options
+        if isinstance(option, bool | str) and option != knob.value
+    ]
+    for scope, group in product(dict.fromkeys(name.rpartition(".")[0] for name in knobs), COUPLED):
+        names = [f"{scope}.{knob}" for knob in group if f"{scope}.{knob}" in knobs][:2]
+        found += [
+            dict(zip(names, values, strict=True)) for values in product(*(_nearby(knobs[name]) for name in names))
+        ]
+    distinct = {tuple(choices.items()): choices for choices in found if choices}
+    return list(distinct.values())[:MOST_SEEDS]
+
+
+def _nearby(knob: Knob) -> tuple[Choice, ...]:
+    place = knob.options.index(knob.value)
+    return knob.options[max(place - 1, 0) : place + 2]
