@@ -8,6 +8,16 @@ AF_INLINE uint32_t af_shuffle_word(uint32_t word, int lane, CALLER) { return __s
 AF_INLINE uint32_t af_shuffle_xor_word(uint32_t word, int mask, CALLER) { return __shfl_xor_sync(~0u, word, mask, 32, line); }
 AF_INLINE void af_pin(uint32_t&) {}
 
+struct __align__(16) AfVector { uint32_t word[4]; };
+AF_INLINE void af_load_last(uint32_t* w, const void* address) {
+  const AfVector vector = *(const AfVector*)address;
+  for (int i = 0; i < 4; i++) w[i] = vector.word[i];
+}
+AF_INLINE void af_store_last(void* address, const uint32_t* w) {
+  const AfVector vector = {{w[0], w[1], w[2], w[3]}};
+  *(AfVector*)address = vector;
+}
+
 AF_INLINE float af_flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
 AF_INLINE float af_approx_exp2(float x) { return af_flushed(exp2f(af_flushed(x))); }
 AF_INLINE float af_approx_reciprocal(float x) { return af_flushed(1 / af_flushed(x)); }
