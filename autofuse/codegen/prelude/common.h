@@ -33,15 +33,15 @@ AF_UNSIGNED(u64, uint64_t) AF_INTEGER(u64, uint64_t, uint64_t)
 #define AF_FLOATING(t, T, f) \
   AF_INLINE T af_fmod_##t(T a, T b) { return fmod##f(a, b); } \
   AF_INLINE T af_power_##t(T a, T b) { return pow##f(a, b); } \
-  AF_INLINE bool af_signbit_##t(T a) { return copysign##f(1, a) < 0; } \
+  AF_INLINE bool af_signbit_##t(T a) { return copysign##f((T)1, a) < 0; } \
   AF_INLINE T af_remainder_##t(T a, T b) { \
     T r = fmod##f(a, b); \
-    return r == 0 ? copysign##f(0, b) : (r < 0) != (b < 0) ? r + b : r; \
+    return r == 0 ? copysign##f((T)0, b) : (r < 0) != (b < 0) ? r + b : r; \
   } \
   AF_INLINE T af_floor_divide_##t(T a, T b) { \
     if (b == 0) return a / b; \
     T r = fmod##f(a, b), whole = (a - r) / b - (T)(r != 0 && (r < 0) != (b < 0)), below = floor##f(whole); \
-    return whole == 0 ? copysign##f(0, a / b) : below + (T)(whole - below > (T)0.5); \
+    return whole == 0 ? copysign##f((T)0, a / b) : below + (T)(whole - below > (T)0.5); \
   }
 AF_FLOATING(f32, float, f)
 AF_FLOATING(f64, double, )
