@@ -76,7 +76,7 @@ class CudaModule:
 
     def __init__(self, program: Program, binary: Binary, index: int) -> None:
         self._driver = driver = driver_api()
-        self._index = index
+        self._index, self._context = index, primary_context(index)
         self._kernels: list[tuple[int, int, int]] = []
         with on_device(index):
             self._handle = driver.moduleLoadData(binary.image)
@@ -90,7 +90,10 @@ class CudaModule:
                 self._kernels.append((function, kernel.threads, kernel.shared_bytes))
 
     def launch(self, words: bytes, blocks: Sequence[int], stream: int, /) -> None:
-        """Queues the kernels in order on `stream`, a raw handle. The module's device must be current."""
+        """Queues the kernels in order on `stream`, a raw handle of the module's device."""
+        if self._driver.ctxGetCurrent() != self._context:
+            with on_device(self._index):
+                return self.launch(words, blocks, stream)
         try:
             frame = _idle_frames.pop()
         except IndexError:

@@ -9,3 +9,7 @@ class DeviceError(AutofuseError):
 
 class ArgumentError(AutofuseError, ValueError):
     """An argument cannot be handed to a kernel."""
+
+
+class GradientError(AutofuseError, RuntimeError):
+    """A call would lose a gradient."""

@@ -1,0 +1,1 @@
+"""What users hold: jitted functions, workloads, hand schedules and the PyTorch backend."""

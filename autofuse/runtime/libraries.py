@@ -1,0 +1,222 @@
+"""The array libraries whose memory kernels read and write directly: NumPy, CuPy and PyTorch.
+
+CuPy and PyTorch are never imported here. An array of theirs shows that the caller has done so.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from autofuse.frontend.arguments import ArrayInfo
+from autofuse.ir.dtypes import DType
+from autofuse.ir.signature import Layout
+from autofuse.runtime.cuda import runtime_api
+from autofuse.runtime.devices import cpu_device, cuda_device_count
+from autofuse.runtime.errors import ArgumentError
+
+Gpu = int | None
+"""Where an array lives: a GPU's number, or None for the host."""
+
+_WRITEABLE = 0x400  # in `flags.num`. Reading `flags.writeable` warns for some broadcast arrays.
+
+
+class Library(ABC):
+    """What a call needs from an array library."""
+
+    KEY: ClassVar[str]
+    """Python expressions over an array `{0}` that, with its address, decide all that `describe` and `gpu` say."""
+    ADDRESS: ClassVar[str]
+    """`address` as a Python expression over an array `{0}`."""
+
+    address: Callable[[Any], int]
+
+    @abstractmethod
+    def describe(self, array: Any) -> ArrayInfo:
+        """Raises ArgumentError for an array that a kernel cannot read."""
+
+    @abstractmethod
+    def gpu(self, array: Any) -> Gpu: ...
+
+    @abstractmethod
+    def allocator(self, dtype: DType, layout: Layout, gpu: Gpu) -> Callable[[], Any]:
+        """A function that returns a new array of a gapless layout, 16-byte aligned, for the current stream."""
+
+    def scratch_allocator(self, size: int, gpu: Gpu) -> Callable[[], Any]:
+        """As `allocator`, for bytes that are dropped as soon as the kernels are queued."""
+        return self.allocator(DType.UINT8, Layout.dense([size]), gpu)
+
+    @abstractmethod
+    def queue(self, gpu: Gpu) -> Callable[[], int]:
+        """A function that returns the caller's current stream on a GPU, or its number of threads on the host."""
+
+    def upload(self, array: np.ndarray[Any, Any], gpu: int) -> Any:
+        """A copy on the GPU, with the same layout if that is gapless, which any stream may read."""
+        raise NotImplementedError
+
+    def note_write(self, array: Any) -> None:  # noqa: B027
+        """Tells the library that a kernel updates `array` in place."""
+
+
+class NumPy(Library):
+    KEY = f"{{0}}.shape, {{0}}.strides, {{0}}.dtype, {{0}}.flags.num & {_WRITEABLE}"
+    ADDRESS = "{0}.ctypes.data"
+    address = operator.attrgetter("ctypes.data")
+
+    def describe(self, array: Any) -> ArrayInfo:
+        if isinstance(array, np.matrix) or hasattr(array, "_mask"):
+            raise ArgumentError(
+                f"A {type(array).__name__} does not compute like a plain array. Convert it with np.asarray first."
+            )
+        return _describe_bytewise(array, self.address(array), on_host=True, writable=bool(array.flags.num & _WRITEABLE))
+
+    def gpu(self, array: Any) -> Gpu:
+        return None
+
+    def allocator(self, dtype: DType, layout: Layout, gpu: Gpu) -> Callable[[], Any]:
+        return partial(np.ndarray, layout.shape, dtype.numpy, None, 0, _byte_strides(dtype, layout))
+
+    def queue(self, gpu: Gpu) -> Callable[[], int]:
+        return partial(int, cpu_device().processors)
+
+
+class CuPy(Library):
+    KEY = "{0}.shape, {0}.strides, {0}.dtype, {0}.data.device_id"
+    ADDRESS = "{0}.data.ptr"
+    address = operator.attrgetter("data.ptr")
+
+    def describe(self, array: Any) -> ArrayInfo:
+        return _describe_bytewise(array, self.address(array), on_host=False, writable=True)
+
+    def gpu(self, array: Any) -> Gpu:
+        return int(array.data.device_id)
+
+    def allocator(self, dtype: DType, layout: Layout, gpu: Gpu) -> Callable[[], Any]:
+        new = partial(sys.modules["cupy"].ndarray, layout.shape, dtype.numpy)
+        if layout != Layout.dense(layout.shape):
+            new = partial(new, None, _byte_strides(dtype, layout))
+        return self._on_device(new, gpu)
+
+    def scratch_allocator(self, size: int, gpu: Gpu) -> Callable[[], Any]:
+        cupy, stream, is_capturing = sys.modules["cupy"], self.queue(gpu), runtime_api().streamIsCapturing
+
+        def new() -> Any:
+            # The pool would lend the block again while a captured graph still writes to it. A graph owns the
+            # stream-ordered allocations that it captures.
+            return cupy.ndarray((size,), np.uint8, cupy.cuda.malloc_async(size) if is_capturing(stream()) else None)
+
+        return self._on_device(new, gpu)
+
+    def queue(self, gpu: Gpu) -> Callable[[], int]:
+        current_stream = sys.modules["cupy"].cuda.get_current_stream
+        return lambda: current_stream(gpu).ptr
+
+    def upload(self, array: np.ndarray[Any, Any], gpu: int) -> Any:
+        cupy = sys.modules["cupy"]
+        with cupy.cuda.Device(gpu):
+            return cupy.asarray(array, blocking=True)
+
+    @staticmethod
+    def _on_device(new: Callable[[], Any], gpu: Gpu) -> Callable[[], Any]:
+        """CuPy allocates on the current device."""
+        device = sys.modules["cupy"].cuda.Device(gpu)
+
+        def new_on_device() -> Any:
+            with device:
+                return new()
+
+        return new if cuda_device_count() == 1 else new_on_device
+
+
+class PyTorch(Library):
+    KEY = "{0}.shape, {0}.stride(), {0}.dtype, {0}.device, {0}.requires_grad, {0}.is_neg()"
+    ADDRESS = "{0}.data_ptr()"
+    address = operator.methodcaller("data_ptr")
+
+    def describe(self, array: Any) -> ArrayInfo:
+        torch = sys.modules["torch"]
+        if array.layout != torch.strided or array.is_nested:
+            raise ArgumentError("Sparse and nested tensors are not supported. Make the tensor dense first.")
+        if array.device.type not in ("cpu", "cuda"):
+            raise ArgumentError(f"A tensor is on {array.device}, and autofuse runs on 'cpu' and 'cuda' only.")
+        if torch._C._dispatch_keys(array).has(torch._C.DispatchKey.Python) or not torch._C._has_storage(array):
+            raise ArgumentError(
+                f"This {type(array).__name__} has no memory of its own, as under torch.func or in a wrapper subclass. "
+                "Pass a plain tensor."
+            )
+        if array.is_neg():
+            raise ArgumentError("A tensor is a lazily negated view. Pass its .resolve_neg().")
+        dtype = _supported(str(array.dtype).removeprefix("torch."))
+        return ArrayInfo(dtype, tuple(array.shape), array.stride(), array.data_ptr(), on_host=array.is_cpu)
+
+    def gpu(self, array: Any) -> Gpu:
+        return None if array.is_cpu else int(array.get_device())
+
+    def allocator(self, dtype: DType, layout: Layout, gpu: Gpu) -> Callable[[], Any]:
+        torch = sys.modules["torch"]
+        shape, strides, element = layout.shape, layout.strides, getattr(torch, dtype.value)
+        if gpu is not None and cuda_device_count() == 1:
+            torch.cuda.init()
+            # Inductor's own allocator skips PyTorch's dispatcher, but it only knows the current device.
+            return partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, element)
+        device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+        return partial(torch.empty_strided, shape, strides, dtype=element, device=device)
+
+    def queue(self, gpu: Gpu) -> Callable[[], int]:
+        torch = sys.modules["torch"]
+        return torch.get_num_threads if gpu is None else partial(torch._C._cuda_getCurrentRawStream, gpu)
+
+    def upload(self, array: np.ndarray[Any, Any], gpu: int) -> Any:
+        torch, dtype = sys.modules["torch"], _supported(array.dtype.name)
+        bits = array.copy(order="K").view(f"int{8 * dtype.itemsize}")  # from_numpy knows no bfloat16
+        return torch.from_numpy(bits).view(getattr(torch, dtype.value)).to(f"cuda:{gpu}")
+
+    def note_write(self, array: Any) -> None:
+        sys.modules["torch"].autograd.graph.increment_version(array)
+
+
+NUMPY, CUPY, PYTORCH = NumPy(), CuPy(), PyTorch()
+
+
+def library_of(value: object) -> Library | None:
+    """None for anything but an array of the three libraries. NumPy's scalars are not arrays."""
+    if isinstance(value, np.ndarray):
+        return NUMPY
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return PYTORCH
+    if isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        return CUPY
+    return None
+
+
+def is_addressable(array: Any) -> bool:
+    """Whether each element of a NumPy or CuPy array is in native byte order, at a multiple of its size."""
+    address = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+    steps = (stride for stride, extent in zip(array.strides, array.shape, strict=True) if extent > 1)
+    is_aligned = array.size == 0 or not any(offset % (array.itemsize or 1) for offset in (address, *steps))
+    return bool(array.dtype.isnative and is_aligned)
+
+
+def _describe_bytewise(array: Any, address: int, *, on_host: bool, writable: bool) -> ArrayInfo:
+    dtype = _supported(array.dtype.name)
+    if not is_addressable(array):
+        raise ArgumentError("An array is misaligned or byte-swapped. Pass a copy made with .astype(x.dtype.name).")
+    strides = tuple(stride // dtype.itemsize for stride in array.strides)
+    return ArrayInfo(dtype, array.shape, strides, address, on_host=on_host, writable=writable)
+
+
+def _byte_strides(dtype: DType, layout: Layout) -> tuple[int, ...]:
+    return tuple(stride * dtype.itemsize for stride in layout.strides)
+
+
+def _supported(name: str) -> DType:
+    try:
+        return DType(name)
+    except ValueError:
+        raise ArgumentError(f"Arrays of {name} are not supported. Use one of: {', '.join(map(str, DType))}.") from None

@@ -1,0 +1,167 @@
+"""Decides what a call runs: the exact record, else the nearest that is legal here, else the default schedule.
+
+Tuned shapes, and a function's first untuned shape, get their sizes compiled in. Once sizes have been seen to vary they
+become kernel arguments, and one kernel serves a whole bucket of them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+from weakref import WeakSet
+
+from autofuse.errors import ScheduleError
+from autofuse.ir.concretize import Concrete, Slot, concretize, varying
+from autofuse.ir.device import Device
+from autofuse.ir.graph import Graph, Parameter
+from autofuse.ir.schedule import Schedule
+from autofuse.ir.signature import Signature
+from autofuse.runtime.kernels import Compiled
+from autofuse.runtime.recent import Recent
+from autofuse.space import propose
+from autofuse.store.lookup import finder
+from autofuse.store.records import Best, Match, Problem
+
+GRAPHS_PER_FUNCTION = 256
+KERNELS_PER_GRAPH = 128
+
+_lowered: Recent[tuple[Any, ...], Compiled] = Recent(1024)
+"""Shared by all functions, because the layers of a model repeat the same graphs."""
+
+CodeForCall = Callable[[Graph, Signature, Device, Sequence[Any]], Compiled]
+
+
+class _Forgetful(Protocol):
+    def forget(self) -> None: ...
+
+
+_holders: WeakSet[_Forgetful] = WeakSet()
+
+
+def forget_on_change(holder: _Forgetful) -> None:
+    """Enrols something that keeps the results of look-ups."""
+    _holders.add(holder)
+
+
+def database_changed() -> None:
+    """Makes every function of this process look its schedules up again."""
+    for holder in list(_holders):
+        holder.forget()
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """What a call runs."""
+
+    origin: Literal["exact", "nearest", "default"]
+    code: Compiled = field(repr=False)
+    time_us: float | None = None
+    """The time that tuning measured, for an exact record that has one."""
+
+    @property
+    def schedule(self) -> Schedule:
+        """A copy, so that editing it changes nothing that runs."""
+        return Schedule.from_json(self.code.concrete, self.code.device, self.code.schedule.to_json())
+
+    @property
+    def source(self) -> str:
+        return self.code.program.source
+
+
+class Selector:
+    """One function's look-ups, and its memory of the untuned shapes that it has met."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._histories: Recent[tuple[str, Device], _History] = Recent(GRAPHS_PER_FUNCTION)
+        forget_on_change(self)
+
+    def select(self, graph: Graph, signature: Signature, device: Device) -> Lookup:
+        """Asks the database, and lowers a schedule unless an earlier one serves. Compiles nothing."""
+        matches = finder().matches(graph.key, signature, device)
+        first = next(matches, None)
+        if first and first.exact:
+            try:
+                code = _lower(concretize(graph, signature), device, first.best.steps, Schedule.from_json)
+                return Lookup("exact", code, first.best.time_us)
+            except Exception as error:  # a record is outside data, and may fail in any way
+                finder().report_damage(error)
+        history = self._histories.get((graph.key, device))
+        if history is None:
+            history = self._histories.keep((graph.key, device), _History(signature))
+        return history.select(graph, signature, device, itertools.chain([first], matches) if first else None)
+
+    def code_for_call(self, graph: Graph, signature: Signature, device: Device, words: Sequence[Any]) -> Compiled:
+        """As `select`, for a call with these `words` as its inputs, which counts as a miss if it is not tuned."""
+        found = self.select(graph, signature, device)
+        if found.origin != "exact" and os.environ.get("AUTOFUSE_RECORD_MISSES") == "1":
+            inputs = zip(graph.inputs, words, strict=True)
+            values = [word if isinstance(node, Parameter) else None for node, word in inputs]
+            finder().record_miss(Problem(self._name, graph, signature, device, values))
+        return found.code
+
+    def forget(self) -> None:
+        self._histories.clear()
+
+
+class _History:
+    """The untuned calls of one graph on one device model."""
+
+    def __init__(self, first: Signature) -> None:
+        self._first = first
+        self._dynamic: frozenset[Slot] = frozenset()
+        self._made: list[tuple[bool, Lookup]] = []  # with whether the database had any record at the time
+
+    def select(self, graph: Graph, signature: Signature, device: Device, matches: Iterable[Match] | None) -> Lookup:
+        self._dynamic |= varying(self._first, signature)
+        concrete = concretize(graph, signature, self._dynamic)
+        has_records = matches is not None
+        for had_records, found in self._made:
+            if had_records >= has_records and _serves_as_well(found.code.concrete, concrete):
+                return found
+        found = _nearest(concrete, device, matches or ()) or Lookup("default", _lower(concrete, device, {}, _propose))
+        self._made = [*self._made[1 - KERNELS_PER_GRAPH :], (has_records, found)]
+        return found
+
+
+def _serves_as_well(old: Concrete, new: Concrete) -> bool:
+    """Whether the kernels of `old` are right for the call of `new`, and waste none of its alignment."""
+    factors = dict(old.sizes.values())
+    return (
+        all(factors.get(slot, factor) == factor for slot, factor in new.sizes.values())
+        and all(was.alignment == now.alignment for was, now in zip(old.arrays, new.arrays, strict=True))
+        and old.accepts(new.signature)
+    )
+
+
+def _nearest(concrete: Concrete, device: Device, matches: Iterable[Match]) -> Lookup | None:
+    for match in matches:
+        try:
+            return Lookup("nearest", _transfer(concrete, device, match.best))
+        except ScheduleError:
+            continue
+        except Exception as error:
+            finder().report_damage(error)
+    return None
+
+
+def _transfer(concrete: Concrete, device: Device, best: Best) -> Compiled:
+    """A search's choices adapt to another shape. A schedule written by hand has only its steps."""
+    if best.choices is None:
+        return _lower(concrete, device, best.steps, Schedule.from_json)
+    return _lower(concrete, device, best.choices, _propose)
+
+
+def _propose(concrete: Concrete, device: Device, choices: Any) -> Schedule:
+    return propose(concrete, device, choices).schedule
+
+
+def _lower(
+    concrete: Concrete, device: Device, data: Any, build: Callable[[Concrete, Device, Any], Schedule]
+) -> Compiled:
+    key = concrete.traced.key, concrete.signature, tuple(concrete.sizes), device, json.dumps(data), build
+    return _lowered.get(key) or _lowered.keep(key, Compiled(build(concrete, device, data)))
