@@ -13,7 +13,7 @@ from autofuse.ir.schedule import Schedule
 from autofuse.space.choices import Choice, Choices, Chooser, Knob
 from autofuse.space.cpu import schedule_for_cpu
 from autofuse.space.cuts import reshape_graph
-from autofuse.space.editor import Editor
+from autofuse.space.dealer import Dealer
 from autofuse.space.gpu import schedule_for_gpu
 from autofuse.space.structure import Structure
 
@@ -42,20 +42,20 @@ def propose(concrete: Concrete, device: Device, choices: Choices | None = None) 
     number = 0
     while number < len(schedule.kernels):
         structure = Structure(schedule.kernels[number])
-        result = structure.kernel.writes[0].buffer.name.removesuffix("_stored")
-        is_negligible = structure.moved_bytes * NEGLIGIBLE < concrete.moved_bytes
+        # A kernel's knobs are named after its first result, with a prime for each earlier kernel of that name.
+        result = _result(schedule, number)
         scope = result + "'" * scopes[result]
+        is_negligible = structure.moved_bytes * NEGLIGIBLE < concrete.moved_bytes
         choose = Chooser({}, {}, scope) if is_negligible else Chooser(choices or {}, asked, scope)
         if reshape_graph(schedule, number, structure, choose):
-            scopes[result] += len(schedule.kernels[number].writes) != len(structure.kernel.writes) or result != _result(
-                schedule, number
-            )
+            scopes[result] += _result(schedule, number) != result
             continue
         large = {access.buffer for access in structure.major if not access.is_write}
+        dealer = Dealer(schedule, number, structure, choose)
         if device.is_gpu:
-            schedule_for_gpu(Editor(schedule, number, structure), choose, follows_a_pass=bool(large & already_read))
+            schedule_for_gpu(dealer, follows_a_pass=not large.isdisjoint(already_read))
         else:
-            schedule_for_cpu(Editor(schedule, number, structure), choose)
+            schedule_for_cpu(dealer)
         already_read |= large
         scopes[result] += 1
         number += 1

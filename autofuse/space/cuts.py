@@ -36,7 +36,7 @@ def needs_all_blocks(structure: Structure, choose: Chooser) -> bool:
     if length < 1024 or structure.crossing:
         return False
     fastest = structure.order[0]
-    itemsize = structure.major[0].buffer.dtype.itemsize
+    itemsize = structure.itemsize
     # Neighbours along a fast outer axis belong together, or else no access would fill a cache line.
     together = min(volume([fastest]), 64 // itemsize) if fastest in structure.outer else 1
     tiles = -(-volume(structure.outer) // together)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
+from autofuse.ir.buffers import Buffer
 from autofuse.ir.domain import Access, Reduction
-from autofuse.ir.extents import greatest, product
+from autofuse.ir.extents import LARGEST, greatest, product
 from autofuse.ir.graph import Elementwise, Node, Reduce, nodes_of
 from autofuse.ir.index import Var
 from autofuse.ir.kernel import Kernel
@@ -42,6 +43,14 @@ class Structure:
         accesses = sorted(self.kernel.accesses, key=self.traffic, reverse=True)
         return [access for access in accesses if self.traffic(access) * MINOR > self.traffic(accesses[0])]
 
+    def is_large(self, access: Access) -> bool:
+        return self.traffic(access) * 3 > self.traffic(self.major[0])
+
+    @cached_property
+    def itemsize(self) -> int:
+        """Of the widest elements among the large accesses."""
+        return max(access.buffer.dtype.itemsize for access in self.major if self.is_large(access))
+
     @cached_property
     def moved_bytes(self) -> int:
         return sum({(a.buffer, a.is_write): min(a.buffer.nbytes, self.traffic(a)) for a in self.major}.values())
@@ -49,11 +58,13 @@ class Structure:
     @cached_property
     def order(self) -> list[Var]:
         """The axes from fastest to slowest in memory. Large results decide, because scattered writes cost the most."""
-        deciding = sorted(self.major, key=lambda access: not access.is_write) + self.kernel.accesses
+        deciding = sorted(
+            self.kernel.accesses, key=lambda access: -self.traffic(access) * (2 if access.is_write else 1)
+        )
 
-        def step(axis: Var) -> tuple[bool, int]:
-            strides = (access.address.stride(axis) for access in deciding)
-            return next(((False, abs(greatest(stride))) for stride in strides if stride), (True, 0))
+        def step(axis: Var) -> tuple[int, int]:
+            strides = enumerate(access.address.stride(axis) for access in deciding)
+            return next(((abs(greatest(stride)), rank) for rank, stride in strides if stride), (LARGEST, 0))
 
         return sorted(self.kernel.domain.axes, key=lambda axis: (step(axis), -self.kernel.domain.axes.index(axis)))
 
@@ -133,17 +144,13 @@ class Structure:
 
     def reuse_along(self, axes: frozenset[Var]) -> int:
         """The bytes an element saves by sharing a thread with its neighbours along `axes`."""
-        saved = 0
-        shifts: Counter[object] = Counter()
+        saved, shifts = 0, defaultdict[Buffer, set[int]](set)
         for access in self.reads:
             moving = [part for part in access.point if part.variables & axes]
             if not moving and access.address.variables:
                 saved += access.buffer.dtype.itemsize
-            for part in moving:
-                if all(part.stride(axis) == 1 for axis in axes):
-                    shifts[access.buffer, part.constant] = access.buffer.dtype.itemsize
-        sizes = {key[0]: size for key, size in shifts.items()}  # type: ignore[index]
-        return saved + sum(shifts.values()) - sum(sizes.values())
+            shifts[access.buffer] |= {part.constant for part in moving if all(part.stride(axis) == 1 for axis in axes)}
+        return saved + sum(max(len(offsets) - 1, 0) * buffer.dtype.itemsize for buffer, offsets in shifts.items())
 
 
 def _count(node: Node) -> int:

@@ -1,0 +1,69 @@
+"""The rule for the outer axes: each thread gets a few iterations, the block fills up, and the grid has the rest."""
+
+from __future__ import annotations
+
+from autofuse.ir.device import MAX_THREADS, WARP
+from autofuse.ir.index import Var
+from autofuse.space.dealer import Dealer, next_power, size
+from autofuse.space.gpu.threads import BLOCKS, LINE, resident_blocks
+from autofuse.space.gpu.vectors import Vectors
+
+
+def deal_outer_axes(dealer: Dealer, vectors: Vectors, block: int | None, follows_a_pass: bool) -> None:
+    structure, layers, choose = dealer.structure, dealer.layers, dealer.choose
+    if not dealer.left:
+        return
+    plenty = size(*dealer.left, *layers.threads, *layers.cluster) / (dealer.device.processors * 1024)
+    block = block or choose.number("threads", BLOCKS, 256 if plenty >= 0.25 else 64)
+    reused = _reused_loops(dealer)
+    budget = 32 if reused or structure.crossing or layers.nested else 8
+    count = choose.number("unroll", (1, 2, 4, 8, 16), min(budget / (vectors.words * size(*layers.unrolled)), plenty, 4))
+    held = len(layers.unrolled)
+    if across := dealer.among(vectors.across):
+        rest = dealer.take(across[0], min(block // size(*layers.threads), next_power(size(*across))), layers.threads)
+        if rest and vectors.staged:  # the staged operand needs whole lines too
+            line = LINE // (structure.itemsize * size(*layers.threads[:1]))
+            dealer.take(rest, min(max(count, line), size(rest)), layers.unrolled)
+    elif reused and not vectors.staged and not structure.crossing and choose.flag("reuse", True):
+        along = reused[choose.number("reuse_axis", range(3), 0) % len(reused)]
+        rest = dealer.take(along, min(count, size(along)), layers.unrolled)
+        if rest and not structure.reductions:
+            dealer.take(rest, min(choose.number("walk", (1, 2, 4, 8), 1), size(rest)), layers.serial)
+    if (
+        len(dealer.left) > 1
+        and size(*layers.threads) >= 8
+        and not vectors.needs_whole_rows
+        and choose.flag("swap", False)
+    ):
+        dealer.left.insert(0, dealer.left.pop(1))
+    loop = dealer.merge(dealer.left)
+    if loop and not (across and vectors.staged):
+        loop = dealer.take(loop, _rows(dealer, vectors, loop, block), layers.threads)
+        if loop and len(layers.unrolled) == held:
+            loop = dealer.take(loop, min(count, size(loop)), layers.unrolled)
+    if loop and structure.crossing:
+        loop = dealer.take(loop, min(size(loop), resident_blocks(dealer) // size(*layers.cluster)), layers.parts)
+        dealer.take_all(loop, layers.serial)
+    elif loop:
+        dealer.take_all(loop, layers.grid)
+        if follows_a_pass and choose.flag("reverse", True):
+            dealer.step("reverse", loop)
+
+
+def _reused_loops(dealer: Dealer) -> list[Var]:
+    """The loops along which neighbours read the same elements, most of them first. The fastest stays with the threads."""
+    structure = dealer.structure
+    slower = [loop for loop in dealer.left if structure.order[0] not in dealer.axes_of(loop)]
+    savings = {loop: structure.reuse_along(dealer.axes_of(loop)) for loop in slower}
+    return sorted((loop for loop in slower if savings[loop]), key=lambda loop: -savings[loop])
+
+
+def _rows(dealer: Dealer, vectors: Vectors, loop: Var, block: int) -> int:
+    """The iterations of `loop` that fill the block."""
+    threads = size(*dealer.layers.threads)
+    rows = block // threads
+    if vectors.needs_whole_rows:  # in eights, so that each block starts on a vector
+        return max(rows - rows % 8, min(8, MAX_THREADS // threads))
+    if dealer.structure.reductions:  # rather smaller blocks than idle multiprocessors
+        rows = min(rows, next_power(max(size(loop) // dealer.device.processors, WARP // threads)))
+    return min(rows, next_power(size(loop)))

@@ -1,0 +1,44 @@
+"""The rule for where tensors live: in shared memory, in registers for a whole tile, or loaded at each use."""
+
+from __future__ import annotations
+
+from autofuse.errors import ScheduleError
+from autofuse.ir.device import REGISTERS, WARP
+from autofuse.space.dealer import Dealer, size
+from autofuse.space.gpu.vectors import Vectors
+
+MOST_ELEMENTS = 320  # unrolled in one thread
+
+
+def place_tensors(dealer: Dealer, vectors: Vectors) -> None:
+    structure, layers, choose = dealer.structure, dealer.layers, dealer.choose
+    steps = size(*layers.unrolled)
+    if steps * size(*layers.vectors) > MOST_ELEMENTS and choose.choices:
+        raise ScheduleError("a thread would unroll too many elements")
+    staged = sorted({access.buffer.name for access in vectors.staged})
+    for name in staged:
+        dealer.attempt("cache", name, "shared", layers.serial[-1] if layers.serial else None)
+
+    # Loading a whole tile before its first use keeps many loads in flight, and lets later passes do without any.
+    major = {access.buffer.name for access in structure.major}
+    reads = list(dict.fromkeys(access.buffer.name for access in dealer.kernel.accesses if not access.is_write))
+    if steps > 1:
+        held = [name for name in reads if name in major]
+        if len(held) < len(reads) and choose.flag("hold_minor", steps <= 4 or bool(structure.crossing)):
+            held = reads
+        kept = [name for name in structure.worth_keeping if name in dealer.kernel.tensors]
+        for name in [*held, *(kept if kept and choose.flag("keep", False) else [])]:
+            if name not in staged:
+                dealer.step("compute_at", name, layers.around[-1] if layers.around else None)
+
+    if layers.vectors and structure.moved_bytes > dealer.device.cache_bytes // 8:
+        hint = choose.pick("stream", ("none", "reads", "writes", "both"), "none")
+        written = {write.buffer.name for write in dealer.kernel.writes}
+        for name in sorted(major & (set(reads) ^ written)):
+            if hint in ("both", "writes" if name in written else "reads"):
+                dealer.step("stream", name)
+
+    if structure.reductions and (blocks := choose.pick("occupancy", (0, 1, 2, 3, 4, 6, 8), 0)):
+        if REGISTERS // (blocks * max(size(*layers.threads), WARP)) < max(steps * vectors.words + 16, 32):
+            raise ScheduleError(f"{blocks} blocks leave each thread too few registers")
+        dealer.step("occupy", blocks)

@@ -1,0 +1,127 @@
+"""The rules for what a block covers by itself: whole cache lines, and the axes that it reduces."""
+
+from __future__ import annotations
+
+import math
+
+from autofuse.errors import ScheduleError
+from autofuse.ir.device import MAX_THREADS, REGISTERS, WARP
+from autofuse.space.cuts import needs_all_blocks
+from autofuse.space.dealer import Dealer, next_power, size
+from autofuse.space.gpu.vectors import Vectors
+
+LINE = 128  # bytes in a cache line
+BLOCKS = (64, 128, 256, 512, 1024)
+WORKING_REGISTERS = 40  # what a thread needs beside the data that it holds
+HELD_BYTES = 2**19  # a tile that a cluster holds with ease
+
+
+def cover_cache_lines(dealer: Dealer, vectors: Vectors) -> None:
+    """Where most of a block's threads will run along some slower axis, a few first run along the fastest."""
+    structure, layers = dealer.structure, dealer.layers
+    spread = dealer.among(structure.spread)
+    row = [loop for loop in dealer.left if structure.order[0] in dealer.axes_of(loop)]
+    if vectors.needs_whole_rows and row and row[0] not in spread:
+        dealer.take_all(dealer.take(row[0], min(size(*row), 128), layers.threads), layers.unrolled)
+        return
+    run = size(*layers.vectors[-1:]) * structure.itemsize
+    longest = max(spread or dealer.among(vectors.across), key=size, default=None)
+    faster = dealer.left[: dealer.left.index(longest)] if longest else []
+    if not faster or (faster[0] in spread and size(faster[0]) * run >= LINE // 2):
+        return
+    height = size(*spread)
+    if not spread:
+        wanted = max(LINE, 8 * run)
+    elif height <= 32:
+        wanted = 256 * run
+    elif structure.reused:  # a tall tile must stay narrow to fit on the chip
+        wanted = min(max(HELD_BYTES // height, 32), 4 * LINE)
+    else:
+        wanted = 4 * LINE if needs_all_blocks(structure, dealer.choose) else LINE
+    lanes = dealer.choose.number("lanes", (1, 2, 4, 8, 16, 32, 64, 128, 256), wanted / run)
+    for loop in faster:
+        if not dealer.is_outer(loop) and (loop not in spread or size(loop) > WARP):
+            break
+        is_whole = not dealer.is_outer(loop) or size(loop) <= lanes * 1.5
+        count = min(size(loop) if is_whole else next_power(lanes), MAX_THREADS // size(*layers.threads))
+        dealer.take(loop, count, layers.threads)
+        lanes = -(-lanes // count)
+
+
+def deal_inner_axes(dealer: Dealer, vectors: Vectors) -> int | None:
+    """Returns the threads that a block should have, if the reduced axes decide that."""
+    block = _spread(dealer, vectors) if dealer.among(dealer.structure.spread) else None
+    for loop in [loop for loop in dealer.left if not dealer.is_outer(loop)]:
+        count = dealer.choose.number("nested_unroll", (1, 2, 4, 8, 16, 32), 8 if not dealer.layers.nested else 1)
+        count = size(loop) if size(loop) <= count else math.gcd(count, size(loop))
+        dealer.take_all(dealer.take(loop, count, dealer.layers.nested), dealer.layers.serial)
+    return block
+
+
+def resident_blocks(dealer: Dealer) -> int:
+    """How many blocks share a reduction. The default fills the device once."""
+    waves = dealer.choose.number("waves", (1, 2, 3, 4, 6, 8, 16), MAX_THREADS / max(size(*dealer.layers.threads), 128))
+    return dealer.device.processors * waves
+
+
+def _spread(dealer: Dealer, vectors: Vectors) -> int:
+    """Divides the main reduced axes among threads, a cluster, registers and, if need be, a serial loop and the grid."""
+    structure, layers, choose = dealer.structure, dealer.layers, dealer.choose
+    loop = dealer.merge(dealer.among(structure.spread))
+    assert loop is not None
+    lanes, steps, tiles = size(*layers.threads), size(loop), size(*dealer.among(structure.outer))
+    is_divided = needs_all_blocks(structure, choose)
+    slots = choose.number("slots", (1, 2, 4, 8, 16, 32, 64), _ideal_slots(dealer, vectors, steps, tiles))
+    wanted = -(-steps // slots) * lanes
+    block = choose.number("threads", BLOCKS, 512 if structure.crossing else min(max(next_power(wanted), 128), 512))
+    cluster = 1
+    if dealer.device.max_cluster > 1 and steps * lanes >= 512 and not is_divided and not vectors.staged:
+        needed = wanted / block if structure.reused else min(wanted / block, 2 * dealer.device.processors / tiles)
+        sizes = [count for count in (1, 2, 4, 8, 16) if count <= dealer.device.max_cluster]
+        cluster = choose.number("cluster", sizes, next_power(needed))
+    threads = _in_whole_warps(-(-steps // (slots * cluster)), lanes, block)
+    loop = dealer.take(loop, threads, layers.threads)
+    loop = loop and dealer.take(loop, min(cluster, next_power(size(loop))), layers.cluster)
+    if loop is None:
+        return block
+    room = max((min(REGISTERS // (threads * lanes), 255) - WORKING_REGISTERS) // vectors.words, 1)
+    if structure.crossing or vectors.needs_whole_rows:
+        if size(loop) > 256 // size(*layers.vectors) and choose.choices:
+            raise ScheduleError("a thread cannot hold its share of a row")
+        dealer.take_all(loop, layers.unrolled)
+    elif (
+        size(loop) <= room
+        and not is_divided
+        and (size(loop) <= slots or (structure.reused and choose.flag("hold", True)))
+    ):
+        dealer.take_all(loop, layers.unrolled)
+    else:
+        loop = dealer.take(loop, min(slots, size(loop), next_power(room + 1) // 2, 8), layers.unrolled)
+        if is_divided and loop:
+            loop = dealer.take(loop, min(size(loop), resident_blocks(dealer) // tiles), layers.parts)
+        dealer.take_all(loop, layers.serial)
+    return block
+
+
+def _ideal_slots(dealer: Dealer, vectors: Vectors, steps: int, tiles: int) -> float:
+    """The vectors of a row that one thread should have in flight."""
+    structure, lanes = dealer.structure, size(*dealer.layers.threads)
+    if structure.crossing:  # each slot costs an accumulator for every lane
+        return steps / 512
+    # With little work, spread it thin to keep the device busy.
+    plenty = max(tiles * lanes * steps / (dealer.device.processors * 512), 1)
+    if vectors.staged:
+        return min(32, 4 * plenty)
+    if any(not dealer.is_outer(loop) and not dealer.axes_of(loop) <= structure.spread for loop in dealer.left):
+        return max(steps, 8) if steps <= 8 else 4  # an exchange would be repeated in each iteration of that loop
+    in_flight = min(16 / vectors.words, 16)
+    if structure.reused:  # long rows are packed tight, to fit on the chip
+        in_flight = min(max(in_flight, steps * lanes / 256), 64 / vectors.words)
+    return min(in_flight, 2 * plenty, steps * lanes / 8)
+
+
+def _in_whole_warps(threads: int, lanes: int, block: int) -> int:
+    """About `threads`, such that with `lanes` of each they fill a power-of-two part of a warp, or whole warps."""
+    unit, most = WARP // math.gcd(lanes, WARP), max(block // lanes, 1)
+    threads = min(most, next_power(threads) if threads <= unit else -(-threads // unit) * unit)
+    return threads - threads % unit if threads > unit else threads
