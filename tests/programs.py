@@ -7,6 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autofuse.frontend.arguments import ArrayInfo
+from autofuse.frontend.tracer import trace
+from autofuse.frontend.trees import flatten
+from autofuse.ir.dtypes import DType
 from autofuse.ir.signature import MAX_ALIGNMENT, Layout, Signature
 from autofuse.runtime.compiler import compile_program
 from autofuse.runtime.modules import load, pack_words
@@ -111,6 +115,13 @@ class Call:
         return self._results
 
 
+def allocate_exactly():
+    """Does without guard bands and CuPy's pool, which would hide stray accesses from compute-sanitizer."""
+    global GUARD_BYTES
+    GUARD_BYTES = 0
+    importlib.import_module("cupy").cuda.set_allocator(None)
+
+
 def run_natively(program, concrete, arguments, device, signature=None, threads=3):
     """Like `tests.emulator.emulate`, but compiled for `device` and run on it, between guard bands."""
     xp = importlib.import_module("cupy") if device.is_gpu else np
@@ -128,8 +139,23 @@ def run_natively(program, concrete, arguments, device, signature=None, threads=3
     for pointer, lead, memory in copies:
         after = bytearray(memory.tobytes())
         assert after.startswith(lead) and after.endswith(band), "a kernel wrote outside its arrays"
-        values = pointer.read_back(after[len(lead) : -len(band)], POISON)
+        values = pointer.read_back(after[len(lead) : len(after) - len(band)], POISON)
         if pointer.use is not Use.READ_ONLY:
             pointer.array[...] = values
     module.unload()
     return call.results()
+
+
+def traced(function, arguments):
+    """The graph of a call on NumPy arrays and scalars, the value of each of its inputs, and their signature."""
+
+    def describe(a):
+        if not isinstance(a, np.ndarray):
+            return None
+        return ArrayInfo(DType(a.dtype.name), *signature_of([a]).layouts[0][:2], a.ctypes.data)
+
+    leaves, structure = flatten((tuple(arguments), {}))
+    result = trace(function, structure, leaves, describe)
+    values = (*leaves, *result.captured, *result.example_scalars)
+    inputs = [values[source] for source in result.sources]
+    return result.graph, inputs, signature_of(inputs, (values[source] for source in result.integers))

@@ -106,6 +106,9 @@ class Evaluator:
     def shape(self, node: Node) -> tuple[int, ...]:
         return tuple(extents.evaluate(extent, self._sizes) for extent in node.shape)
 
+    def holder(self, dtype: DType) -> np.dtype[Any]:
+        return wide(dtype)
+
     def operate(self, node: Elementwise, *operands: Array) -> Array:
         """One scalar operation on flat arrays."""
         xp, first = self.xp, operands[0]
@@ -188,13 +191,13 @@ class Evaluator:
     def _value(self, node: Node, operands: Sequence[Value], arguments: Sequence[Any]) -> Value:
         xp, shape = self.xp, self.shape(node)
         if 0 in shape:
-            return (xp.empty(shape, wide(node.dtype)),)
+            return (xp.empty(shape, self.holder(node.dtype)),)
         match node:
             case Input():
-                return (arguments[node.position].astype(wide(node.dtype), copy=False),)
+                return (arguments[node.position].astype(self.holder(node.dtype), copy=False),)
             case Parameter() | Constant():
                 scalar = node.value if isinstance(node, Constant) else arguments[node.position]
-                return (xp.broadcast_to(xp.asarray(np.asarray(scalar, wide(node.dtype))), shape),)
+                return (xp.broadcast_to(xp.asarray(np.asarray(scalar, self.holder(node.dtype))), shape),)
             case Position():
                 return (self._positions(node.index, node),)
             case Elementwise():

@@ -1,0 +1,150 @@
+"""`torch.compile(model, backend="autofuse")`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx.graph import _BoxedCodeGen
+
+from autofuse.errors import AutofuseError
+from autofuse.frontend.pytorch.cleanup import clean
+from autofuse.frontend.pytorch.decompositions import decompositions
+from autofuse.frontend.pytorch.plan import Fusion, Plan, plan
+from autofuse.ir.device import Device
+from autofuse.ir.graph import Graph
+from autofuse.ir.signature import Layout, Signature
+from autofuse.runtime.arrays import layout_of
+from autofuse.runtime.devices import cpu_device, cuda_device
+from autofuse.runtime.dispatch import GraphFunction, prepare
+
+Launcher = Callable[..., Sequence[torch.Tensor]]
+
+MODES = {None: {}, "default": {}, "reduce-overhead": {"cuda_graphs": True}}
+OPTIONS = ("log", "cuda_graphs")
+
+
+def compile_graph(
+    module: fx.GraphModule, inputs: Sequence[Any], mode: str | None = None, options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """The entry point that `torch.compile` calls with each graph that it captures."""
+    if mode not in MODES:
+        raise AutofuseError(f"the autofuse backend has no mode {mode!r}; use 'reduce-overhead' or `autofuse tune`")
+    if unknown := sorted(set(options or ()).difference(OPTIONS)):
+        raise AutofuseError(f"the autofuse backend has no option {unknown[0]!r}; its options are {', '.join(OPTIONS)}")
+    return Backend(**{**MODES[mode], **(options or {})})(module, inputs)
+
+
+class Backend:
+    """A backend for `torch.compile`. Subclasses may watch the plans, or the calls of the fusions."""
+
+    def __init__(self, log: bool = False, cuda_graphs: bool = False) -> None:
+        self._log, self._cuda_graphs = log, cuda_graphs
+
+    def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        return aot_autograd(**self.stages())(module, inputs)
+
+    def stages(self) -> dict[str, Any]:
+        """What AOTAutograd needs to compile one graph."""
+        capture = None
+        if self._cuda_graphs:
+            from autofuse.api.pytorch.cuda_graphs import CudaGraphs  # it loads much of Inductor
+
+            capture = CudaGraphs(self._say)
+
+        def compile_pass(kind: str, graph: fx.GraphModule, examples: Sequence[Any]) -> Any:
+            wrap = capture.wrapper(kind, graph, examples) if capture else lambda run: run
+            run: Any = functools.partial(wrap(self._compile(kind, graph)))
+            run._boxed_call = True  # it takes a list and empties it, so that saved tensors are freed early
+            return run
+
+        return {
+            "inference_compiler": functools.partial(compile_pass, "inference"),
+            "fw_compiler": functools.partial(compile_pass, "forward"),
+            "bw_compiler": functools.partial(compile_pass, "backward"),
+            "partition_fn": _separate_passes,
+            "decompositions": decompositions(),
+            "keep_inference_input_mutations": True,
+        }
+
+    def launcher(self, fusion: Fusion, trace: Callable[..., Graph]) -> Launcher:
+        """The function that the compiled model calls for `fusion` and its equals."""
+        return GraphFunction(fusion.name, trace, fusion.device)
+
+    def planned(self, kind: str, result: Plan) -> None:
+        self._say(describe(kind, result))
+
+    def _say(self, text: str) -> None:
+        if self._log:
+            print(f"autofuse: {text}", file=sys.stderr)
+
+    def _compile(self, kind: str, module: fx.GraphModule) -> Callable[[list[Any]], Any]:
+        launchers: dict[str, Launcher] = {}
+        with ThreadPoolExecutor(thread_name_prefix="autofuse-compile") as pool:
+            compiling = []
+
+            def launcher(fusion: Fusion) -> Launcher:
+                if fusion.key not in launchers:
+                    graph = fusion.region.trace(*fusion.examples)
+                    compiling.append(pool.submit(prepare, graph, _signature(fusion), device_of(fusion)))
+                    launchers[fusion.key] = _named(self.launcher(fusion, functools.partial(_trace, fusion, graph)))
+                return launchers[fusion.key]
+
+            result = plan(module, launcher)
+            self.planned(kind, result)
+            for future in compiling:
+                future.result()
+        result.module.graph.set_codegen(_BoxedCodeGen())  # type: ignore[no-untyped-call]
+        result.module.recompile()
+        return result.module.forward
+
+
+def _separate_passes(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
+    clean(joint.graph)
+    return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
+def _named(launcher: Launcher) -> Launcher:
+    """FX's generated code calls a function by its name."""
+    named = functools.partial(launcher)
+    named.__dict__.update(__name__="fusion", __module__=__name__)
+    return named
+
+
+def device_of(fusion: Fusion) -> Device:
+    return cuda_device(fusion.device.index) if fusion.device.type == "cuda" else cpu_device()
+
+
+def _signature(fusion: Fusion) -> Signature:
+    arrays = (example for example in fusion.examples if isinstance(example, Layout))
+    return Signature(tuple(layout_of(*array) for array in arrays), fusion.examples[len(fusion.region.inputs) :])
+
+
+def _trace(fusion: Fusion, traced: Graph, *arguments: Any) -> Graph:
+    """Importing is symbolic, so the graph made while compiling serves most calls."""
+    layouts = tuple(Layout.dense(argument.shape) for argument in arguments if isinstance(argument, torch.Tensor))
+    signature = Signature(layouts, arguments[len(fusion.region.inputs) :])
+    return traced if traced.accepts(signature) else fusion.region.trace(*arguments)
+
+
+def describe(kind: str, result: Plan) -> str:
+    """What the `log` option prints for one graph."""
+    counts = Counter(fusion.key for fusion in result.fusions)
+    lines = [
+        f"{kind} graph: {len(result.fusions)} fusions ({len(counts)} distinct), "
+        f"{result.left.total()} operators left to PyTorch"
+    ]
+    for key, fusion in {fusion.key: fusion for fusion in result.fusions}.items():
+        pairs = zip(fusion.region.inputs, fusion.examples, strict=False)
+        arrays = ", ".join(f"{argument.dtype}{list(example.shape)}" for argument, example in pairs if argument.is_tensor)
+        lines.append(f"  fused {counts[key]:4} x {' '.join(fusion.operators)} ({arrays})")
+    lines += [f"  left  {count:4} x {name}: {reason}" for (name, reason), count in result.left.items()]
+    return "\n".join(lines)

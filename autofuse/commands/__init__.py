@@ -1,0 +1,1 @@
+"""What the commands of `autofuse.cli` do and print."""

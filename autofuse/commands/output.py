@@ -1,0 +1,81 @@
+"""Printing: tables and colour on a terminal, plain text in a pipe. Only data goes to standard output."""
+
+import json
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+
+from rich import box
+from rich.console import Console
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
+
+from autofuse.dashboard import figures
+from autofuse.store.catalog import Result
+
+_HEADINGS = ("id", "workload", "shape", "device", "default", "tuned", "gain", "GB/s", "of copy", "trials", "note")
+_PROSE = ("workload", "shape", "device", "note")
+
+
+def printable(text: str) -> str:
+    """Text from a database with its control characters spelled out, so that it cannot steer a terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2, default=datetime.isoformat))
+
+
+def print_code(code: str, language: str) -> None:
+    code = code.rstrip("\n")
+    if sys.stdout.isatty():
+        coloured = Syntax(code, language, theme="ansi_dark", background_color="default").highlight(code)
+        Console().print(coloured, soft_wrap=True, end="")
+    else:
+        print(code)
+
+
+def print_results(results: Sequence[Result]) -> None:
+    rows = [[printable(cell) for cell in _cells(result)] for result in results]
+    if not sys.stdout.isatty():
+        for row in (_HEADINGS, *rows):
+            print("\t".join(row))
+        return
+    columns = dict(zip(_HEADINGS, zip(*rows, strict=True), strict=True))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    # Width is scarce, so a device that every row shares becomes the caption.
+    if len(set(columns["device"])) == 1:
+        table.caption, table.caption_justify = Text(f"on {columns.pop('device')[0]}", "dim"), "left"
+    if not any(columns["note"]):
+        del columns["note"]
+    for heading in columns:
+        is_prose = heading in _PROSE
+        table.add_column(heading, justify="left" if is_prose else "right", no_wrap=not is_prose, overflow="fold")
+    for cells in zip(*columns.values(), strict=True):
+        table.add_row(*map(Text, cells))
+    Console().print(table)
+
+
+def _cells(result: Result) -> list[str]:
+    return [
+        str(result.shape_id),
+        str(result.workload),
+        str(result.shape),
+        str(result.device),
+        figures.microseconds(result.default_us),
+        figures.microseconds(result.time_us),
+        figures.ratio(result.gain),
+        figures.bandwidth(result.gb_per_s),
+        figures.percent(result.copy_share),
+        str(result.trials),
+        " ".join(mark for mark, applies in (("stale", result.stale), ("missed", result.missed)) if applies),
+    ]

@@ -1,0 +1,1 @@
+"""Read-only web pages over the tuning database."""

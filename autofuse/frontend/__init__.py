@@ -1,0 +1,1 @@
+"""Front ends: each turns a user's function into a graph."""

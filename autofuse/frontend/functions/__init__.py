@@ -1,0 +1,31 @@
+"""NumPy's functions, written in graph operations. Importing this package registers them with `dispatch`."""
+
+from autofuse.frontend.functions import (
+    conversion,
+    creation,
+    elementwise,
+    indexing,
+    joining,
+    padding,
+    products,
+    reductions,
+    scans,
+    special,
+    ufuncs,
+    views,
+)
+
+__all__ = [
+    "conversion",
+    "creation",
+    "elementwise",
+    "indexing",
+    "joining",
+    "padding",
+    "products",
+    "reductions",
+    "scans",
+    "special",
+    "ufuncs",
+    "views",
+]

@@ -1,0 +1,118 @@
+"""Reading and writing through an index."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from autofuse.frontend.array import Array
+from autofuse.frontend.dispatch import implements
+from autofuse.frontend.functions.creation import positions
+from autofuse.frontend.functions.keys import Selection, completed, is_mask, items_of, require_mask_shape, select
+from autofuse.frontend.functions.lookups import Lookups
+from autofuse.frontend.memory import Step, memory_order
+from autofuse.frontend.operands import as_array, as_axis, assign, cast_node, without_leading_ones
+from autofuse.frontend.scalar import is_number
+
+
+def along(a: Array, axis: int, item: Any) -> Any:
+    return a[(*[slice(None)] * axis, item)]
+
+
+@implements(operator.getitem)
+def _getitem(a: Array, key: Any) -> Array:
+    selection = select(a, items_of(a.recording, key))
+    result = _looked_up(selection) if selection.lookups else selection.view
+    return a.recording.computed(result.node) if selection.is_element else result
+
+
+def _looked_up(selection: Selection) -> Array:
+    view, lookups = selection.view, Lookups(selection)
+    others = [(view.example_shape[axis], view.example_strides[axis]) for axis in lookups.others]
+    shape, strides = [extent for extent, _ in others], [stride for _, stride in others]
+    if all(index.is_scalar for index in selection.lookups.values()):  # as with a Python int, this is a view
+        return view.viewed(Step(lookups.gather, lookups.scatter), strides)
+    # NumPy puts the looked-up axes outermost in memory, wherever they stand.
+    rest = [lookups.result_axis(lookups.others[number]) for number in memory_order(len(others), [(shape, strides)])]
+    return view.recording.fresh(lookups.gather(view.node), order=[*lookups.result_axes, *rest])
+
+
+@implements(operator.setitem)
+def _setitem(a: Array, key: Any, value: Any) -> None:
+    recording, items = a.recording, items_of(a.recording, key)
+    if a.is_scalar:
+        raise TypeError(f"'numpy.{a.dtype}' object does not support item assignment")
+    value = value if is_number(value) else as_array(recording, value, a.element)
+    if _assign_masked(a, items, value):
+        return
+    selection = select(a, items)
+    if not selection.lookups:
+        assign(selection.view, value)
+        return
+    lookups = Lookups(selection)
+    node = without_leading_ones(recording, cast_node(recording, value, a.element), len(lookups.shape))
+    selection.view.store(lookups.scatter(selection.view.node, node))
+
+
+def _assign_masked(a: Array, items: list[Any], value: Any) -> bool:
+    """`x[mask] = value` is a `where`, as long as the value is the same for all that the mask selects."""
+    arrays = [item for item in items if isinstance(item, Array)]
+    if len(arrays) != 1 or not is_mask(mask := arrays[0]):
+        return False
+    items = completed(items, a.ndim)
+    place = next(place for place, item in enumerate(items) if item is mask)
+    before, after = items[:place], items[place + 1 :]
+    inner = sum(item is None or isinstance(item, slice) for item in after)
+    if isinstance(value, Array):
+        # Next to a distant integer, the selected elements move to the front, and the value's axes with them.
+        same_rank = 0 if any(map(is_number, items)) else inner
+        if any(extent != 1 for extent in value.shape[: max(value.ndim - same_rank, 0)]):
+            return False
+        value = a.recording.fresh(without_leading_ones(a.recording, value.node, same_rank))
+    view = select(a, [*before, *[slice(None)] * mask.ndim, *after]).view
+    require_mask_shape(view, view.ndim - inner - mask.ndim, mask)
+    assign(view, value, where=mask[(..., *[None] * inner)])
+    return True
+
+
+@implements(np.take)
+def _take(a: Any, indices: Any, axis: Any = None, out: None = None, mode: str = "raise") -> Array:
+    a, axis = (a.ravel(), 0) if axis is None else (a, as_axis(axis, a.ndim))
+    [index] = items_of(a.recording, (indices,))
+    index = index.astype(np.int64) if is_mask(index) else index
+    if mode != "raise":
+        index, length = as_array(a.recording, index).astype(np.int64), a.shape[axis]
+        index = {"wrap": lambda: index % length, "clip": lambda: np.clip(index, 0, length - 1)}[mode]()
+    return a.recording.computed(along(a, axis, index).node)  # type: ignore[no-any-return]
+
+
+def _key_along(arr: Array, indices: Any, axis: int) -> tuple[Any, ...]:
+    indices = as_array(arr.recording, indices)
+    if indices.element.kind not in "iu":
+        raise IndexError("`indices` must be an integer array")
+    if indices.ndim != arr.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    return tuple(
+        indices if other == axis else positions(arr.recording, extent)[(..., *[None] * (arr.ndim - other - 1))]
+        for other, extent in enumerate(arr.extents)
+    )
+
+
+@implements(np.take_along_axis)
+def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    arr, axis = (arr.ravel(), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
+    return arr[_key_along(arr, indices, axis)]
+
+
+@implements(np.put_along_axis)
+def _put_along_axis(arr: Array, indices: Any, values: Any, axis: Any) -> None:
+    arr[_key_along(arr, indices, as_axis(axis, arr.ndim))] = values
+
+
+@implements(np.fill_diagonal)
+def _fill_diagonal(a: Array, val: Any) -> None:
+    if a.ndim < 2:
+        raise ValueError("array must be at least 2-d")
+    a[(positions(a.recording, a.recording.host.extent(min(a.shape))),) * a.ndim] = val

@@ -1,0 +1,101 @@
+"""Which nodes of an ATen graph can be imported, and why the others cannot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+
+from autofuse.frontend.pytorch import movement, pointwise, pooling, reductions, seeds  # noqa: F401  (fill the table)
+from autofuse.frontend.pytorch.lowering import LOWERINGS, VIEW
+from autofuse.frontend.pytorch.tensors import (
+    SYMBOLIC,
+    aten,
+    element_count,
+    example,
+    hint,
+    is_dense,
+    is_tensor,
+    tensor_obstacle,
+)
+
+MAX_OPERANDS = 32
+_LIBRARY_WORK = {"mm": "matrix product", "convolution": "convolution", "attention": "attention"}
+
+
+def obstacle(node: fx.Node) -> str | None:
+    """Why `node` stays with PyTorch, or None if it can be imported."""
+    if "obstacle" not in node.meta:
+        node.meta["obstacle"] = _obstacle(node)
+    reason: str | None = node.meta["obstacle"]
+    return reason
+
+
+def is_view(node: fx.Node) -> bool:
+    """Whether `node` is a view that regions can read through."""
+    return node.target in LOWERINGS and LOWERINGS[node.target].kind == VIEW and not obstacle(node)
+
+
+def root_of(node: fx.Node) -> fx.Node:
+    while is_view(node):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def readers_of(node: fx.Node) -> Iterator[fx.Node]:
+    """The nodes that use `node` or a view of it."""
+    pending = [node]
+    while pending:
+        for user in pending.pop().users:
+            if is_view(user):
+                pending.append(user)
+            else:
+                yield user
+
+
+def named_arguments(node: fx.Node) -> Iterator[tuple[str, str, Any]]:
+    """The name, the type in the operator's schema and the value of each argument, the positional ones first."""
+    assert isinstance(node.target, OpOverload)
+    types = {argument.name: str(argument.real_type) for argument in node.target._schema.arguments}
+    for name, value in [*zip(types, node.args, strict=False), *node.kwargs.items()]:
+        yield name, types.get(name, "Tensor"), value
+
+
+def _obstacle(node: fx.Node) -> str | None:
+    if node.target not in LOWERINGS:
+        name = node.target.name().partition(".")[0] if isinstance(node.target, OpOverload) else ""
+        work = (kind for mark, kind in _LIBRARY_WORK.items() if name.endswith(mark) or f"{mark}_" in name)
+        return next(work, "autofuse has no lowering for it")
+    if not is_tensor(node):
+        return "its result is not a tensor"
+    result, operands = example(node), [example(operand) for operand in node.all_input_nodes]
+    tensors = [operand for operand in operands if isinstance(operand, torch.Tensor)]
+    if reason := next(filter(None, map(tensor_obstacle, [result, *tensors])), None):
+        return reason
+    is_transfer = node.target in (aten._to_copy.default, aten.copy.default)
+    if any(x.device != result.device and (is_transfer or x.ndim or not x.is_cpu) for x in tensors):
+        return "it moves data between devices"
+    if node.kwargs.get("pin_memory"):
+        return "its result is in pinned memory"
+    if len(operands) > MAX_OPERANDS:
+        return f"it has more than {MAX_OPERANDS} operands"
+    if not element_count(node):
+        return "its result is empty"
+    if LOWERINGS[node.target].kind != VIEW and not is_dense(result):
+        return "its result has gaps in memory"
+    return _number_obstacle(node) or LOWERINGS[node.target].obstacle(node)
+
+
+def _number_obstacle(node: fx.Node) -> str | None:
+    for operand in node.all_input_nodes:
+        if not is_tensor(operand) and (not isinstance(example(operand), SYMBOLIC) or hint(example(operand)) is None):
+            return "an argument depends on data"
+    for name, _, value in named_arguments(node):
+        if isinstance(value, complex):
+            return "an argument is complex"
+        if name == "correction" and isinstance(value, fx.Node):
+            return "its correction is not a constant"
+    return None

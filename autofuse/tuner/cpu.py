@@ -1,0 +1,94 @@
+"""Checks and times on the CPU."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from autofuse.ir.dtypes import DType
+from autofuse.ir.graph import Graph
+from autofuse.ir.reference import Array
+from autofuse.runtime.cc import compile_c
+from autofuse.runtime.cpu import CpuModule
+from autofuse.runtime.devices import cpu_device
+from autofuse.runtime.modules import pack_words
+from autofuse.tuner.bounds import is_outside
+from autofuse.tuner.machine import Launch, Mismatch, Span, Stopwatch
+
+SAMPLE_US = 2000
+MAX_RING_BYTES = 512 * 2**20  # a virtual machine reports the cache of its whole host
+MAX_RING_LENGTH = 4096
+THREADED_COPY_BYTES = 2**17
+
+# It inverts, so that the compiler cannot call memcpy, whose non-temporal stores no generated kernel has.
+COPY_SOURCE = """
+void run(const long long* words, int threads) {
+  const unsigned* restrict source = (const unsigned*)words[0];
+  unsigned* restrict destination = (unsigned*)words[1];
+  const long long count = words[2] / 4;
+#pragma omp parallel for simd num_threads(threads)
+  for (long long i = 0; i < count; ++i) destination[i] = ~source[i];
+}
+"""
+
+
+class CpuMachine:
+    noise = 1.3
+
+    def __init__(self, threads: int) -> None:
+        self.device = replace(cpu_device(), processors=threads)
+        self.xp = np
+        self.queue = threads
+        self._copy = CpuModule(compile_c(COPY_SOURCE, ()))
+
+    def expect(self, graphs: Sequence[Graph]) -> None:
+        """NumPy compiles nothing."""
+
+    def address(self, memory: Array) -> int:
+        return int(memory.ctypes.data)
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def release(self) -> None:
+        """NumPy keeps no pool."""
+
+    def ring_length(self, set_bytes: int) -> int:
+        return min(min(2 * self.device.cache_bytes, MAX_RING_BYTES) // set_bytes + 1, MAX_RING_LENGTH)
+
+    def copy(self, source: int, destination: int, size: int) -> Launch:
+        threads = self.queue if size >= THREADED_COPY_BYTES else 1
+        return partial(self._copy.launch, pack_words([source, destination, size]), (), threads)
+
+    def time_once(self, launch: Launch) -> float:
+        start = time.perf_counter_ns()
+        launch()
+        return (time.perf_counter_ns() - start) / 1e3
+
+    def stopwatch(self, launches: Iterator[Launch], moved_bytes: int) -> Stopwatch:
+        def sample() -> float:
+            times: list[float] = []
+            end = time.perf_counter_ns() + 1000 * SAMPLE_US
+            while not times or time.perf_counter_ns() < end:
+                times.append(self.time_once(next(launches)))
+            return statistics.median_low(times)
+
+        return sample
+
+    def scan(self, spans: Sequence[Span]) -> list[Mismatch]:
+        mismatches = []
+        for span in spans:
+            stored = span.memory.view(np.uint8 if span.dtype is DType.BOOL else span.dtype.numpy)
+            if span.low is span.high and np.array_equal(stored, span.low):
+                continue
+            with np.errstate(invalid="ignore"):
+                values = stored.astype(span.low.dtype) if span.dtype.compute is not span.dtype else stored
+                wrong = is_outside(values, span.low, span.high)
+            if wrong.any():
+                mismatches.append(Mismatch(span, int(np.count_nonzero(wrong)), int(wrong.argmax())))
+        return mismatches

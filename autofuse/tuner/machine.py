@@ -1,0 +1,67 @@
+"""What checking and timing need from a target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from autofuse.ir.device import Device
+from autofuse.ir.dtypes import DType
+from autofuse.ir.graph import Graph
+from autofuse.ir.reference import Array
+
+Launch = Callable[[], object]
+Stopwatch = Callable[[], float]
+"""Each call takes one sample: the microseconds of one launch."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """Bytes that, read as `dtype`, must lie between two arrays of its compute type."""
+
+    name: str
+    memory: Array
+    dtype: DType
+    low: Array
+    high: Array
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    span: Span
+    count: int
+    first: int
+
+
+class Machine(Protocol):
+    """Memory is a vector of bytes in the namespace `xp`."""
+
+    device: Device
+    xp: Any
+    queue: int  # what a module launches on: a stream, or a number of threads
+    noise: float  # one sample may be this many times too slow
+
+    def expect(self, graphs: Sequence[Graph]) -> None:
+        """Gets ready, in the background, to evaluate the references of these graphs."""
+
+    def address(self, memory: Array) -> int: ...
+
+    def to_host(self, array: Array) -> Array: ...
+
+    def release(self) -> None:
+        """Returns unused memory to the system."""
+
+    def ring_length(self, set_bytes: int) -> int:
+        """How many sets of arguments to take turns with, so that none is still in the cache when its turn comes."""
+
+    def copy(self, source: int, destination: int, size: int) -> Launch:
+        """The floor: a plain kernel that moves `size` bytes, a multiple of 16, between two addresses."""
+
+    def time_once(self, launch: Launch) -> float:
+        """Runs to the end. The microseconds include the launch's overhead."""
+
+    def stopwatch(self, launches: Iterator[Launch], moved_bytes: int) -> Stopwatch:
+        """Times like launches, each on the next set of a ring."""
+
+    def scan(self, spans: Sequence[Span]) -> list[Mismatch]: ...

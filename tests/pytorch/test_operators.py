@@ -1,0 +1,117 @@
+"""Every accepted operator against eager PyTorch, forward and backward, on the samples of PyTorch's OpInfo database.
+
+By default a seeded share of the operators gets one sample each. AUTOFUSE_TEST_ALL_OPERATORS=1 runs every sample of
+every operator in four dtypes.
+"""
+
+import functools
+import os
+import random
+
+import pytest
+import torch
+from torch._functorch.aot_autograd import aot_function
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+
+from autofuse.frontend.pytorch.decompositions import decompositions
+from autofuse.frontend.pytorch.lowering import LOWERINGS
+from tests.pytorch.watching import TOLERANCES, Watcher, assert_agree, with_gradients
+
+EVERYTHING = os.environ.get("AUTOFUSE_TEST_ALL_OPERATORS") == "1"
+SAMPLED_OPERATORS = 48
+DTYPES = (torch.float32, torch.bfloat16, torch.int32, torch.bool)
+
+TOP_LEVEL = """
+    __getitem__ __rpow__ __rmod__ _native_batch_norm_legit _softmax_backward_data abs acos acosh add addcdiv addcmul all
+    amax amin aminmax any arange argmax argmin asin asinh atan atan2 atanh bfloat16 bitwise_and bitwise_left_shift
+    bitwise_not bitwise_or bitwise_right_shift bitwise_xor bool cat ceil chunk clamp clamp_max clamp_min clone
+    constant_pad_nd contiguous copysign cos cosh count_nonzero deg2rad div double eq erf erfc exp exp2 expand expm1 fill
+    flip floor floor_divide fmax fmin fmod frac full full_like gather ge gt half heaviside hypot index_select isinf
+    isnan isneginf isposinf le lerp linalg.vector_norm log log10 log1p log2 log_softmax logaddexp logaddexp2 logical_and
+    logical_not logical_or logical_xor logit logsumexp long lt masked_fill max maximum mean min minimum mul nan_to_num
+    nansum native_batch_norm native_dropout_backward native_layer_norm ne neg new_full new_ones new_zeros ones
+    ones_like permute pow prod rad2deg reciprocal remainder repeat reshape roll round rsqrt rsub scalar_tensor select
+    select_scatter sgn sigmoid sign signbit sin sinc sinh slice slice_scatter softmax split split_with_sizes sqrt square
+    squeeze stack std std_mean sub sum t tan tanh torch.ops.aten._safe_softmax.default transpose tril triu trunc unbind
+    unsqueeze var var_mean view where xlogy zero_ zeros zeros_like
+"""
+FUNCTIONAL = """
+    batch_norm binary_cross_entropy_with_logits celu cross_entropy elu embedding gelu glu group_norm hardshrink
+    hardsigmoid hardswish hardtanh huber_loss instance_norm layer_norm leaky_relu logsigmoid max_pool2d mish mse_loss
+    nll_loss normalize pad pixel_shuffle pixel_unshuffle prelu relu relu6 rms_norm silu smooth_l1_loss soft_margin_loss
+    softplus softshrink threshold
+"""
+NAMES = [*TOP_LEVEL.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())]
+CHOSEN = NAMES if EVERYTHING else sorted(random.Random(0).sample(NAMES, SAMPLED_OPERATORS))
+
+# OpInfo has no entry for these, has only random results, or reaches them only on CUDA. See test_semantics.py.
+TESTED_ELSEWHERE = """
+    __lshift__ __rshift__ _fused_rms_norm _fused_rms_norm_backward _weight_norm_interface addmm bernoulli convolution
+    cudnn_batch_norm cudnn_batch_norm_backward mm native_dropout rand rand_like
+"""
+
+reached = set()
+
+
+@functools.cache
+def database():
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return op_db
+
+
+def cases(name):
+    """Each variant of the operator with each of its samples."""
+    for info in (info for info in database() if info.name == name):
+        for dtype in filter(lambda dtype, info=info: info.supports_dtype(dtype, "cpu"), DTYPES):
+            has_gradient = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
+            for sample in info.sample_inputs("cpu", dtype, requires_grad=has_gradient):
+                yield info, dtype, sample
+
+
+def compare(info, dtype, sample):
+    leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
+    positions = [position for position, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+
+    def function(*tensors):
+        given = dict(zip(positions, tensors, strict=True))
+        first, args, kwargs = tree_unflatten([given.get(*pair) for pair in enumerate(leaves)], structure)
+        # A view is imported only where a kernel reads it.
+        return tree_leaves(tree_map_only(torch.Tensor, torch.clone, info.op(first, *args, **kwargs)))
+
+    def run(function, widen=False):
+        tensors = [leaves[position] for position in positions]
+        copies = [x.detach().to(torch.float64 if widen and x.is_floating_point() else x.dtype, copy=True) for x in tensors]
+        inputs = [copy.requires_grad_(x.requires_grad) for copy, x in zip(copies, tensors, strict=True)]
+        return tree_leaves((with_gradients(function, *inputs), inputs))
+
+    watcher, expected = Watcher(), run(function)
+    with torch._dispatch.python.enable_python_dispatcher():
+        actual = run(aot_function(function, **watcher.stages()))
+    for number, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
+        try:
+            assert_agree(found, wanted, TOLERANCES.get(dtype))
+        except AssertionError:  # eager PyTorch rounds more often, so agreeing with the exact result is right too
+            assert_agree(found, run(function, widen=True)[number].to(wanted.dtype), TOLERANCES.get(dtype))
+    reached.update(step.target for fusion in watcher.fusions for step in fusion.region.steps)
+    reached.update(origin for fusion in watcher.fusions for origin in fusion.operators)
+
+
+def is_traceable(sample):
+    """A mask makes the result's shape depend on data, and a sparse gradient is no strided tensor."""
+    indices = [x for x in tree_leaves(sample.args) if isinstance(x, torch.Tensor | list)]
+    return not sample.kwargs.get("sparse"), indices
+
+
+@pytest.mark.parametrize("name", CHOSEN)
+def test_operator_agrees_with_eager(name):
+    torch.manual_seed(0)
+    everything = list(cases(name))
+    assert everything
+    failures = []
+    for info, dtype, sample in everything if EVERYTHING else [random.Random(name).choice(everything)]:
+        try:
+            compare(info, dtype, sample)
+        except Exception as error:
+            failures.append(f"{info.full_name} {dtype} {sample.summary()}: {error!r}"[:600])
+    assert not failures, f"{len(failures)} of {len(everything)}\n" + "\n".join(failures[:3])
