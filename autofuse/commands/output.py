@@ -44,25 +44,29 @@ def print_code(code: str, language: str) -> None:
         print(code)
 
 
-def print_results(results: Sequence[Result]) -> None:
-    rows = [[printable(cell) for cell in _cells(result)] for result in results]
+def print_table(headings: Sequence[str], cells: Sequence[Sequence[str]]) -> None:
+    """Tab-separated in a pipe."""
+    rows = [[printable(cell) for cell in row] for row in cells]
     if not sys.stdout.isatty():
-        for row in (_HEADINGS, *rows):
+        for row in (headings, *rows):
             print("\t".join(row))
         return
-    columns = dict(zip(_HEADINGS, zip(*rows, strict=True), strict=True))
+    columns = {heading: [row[number] for row in rows] for number, heading in enumerate(headings)}
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    # Width is scarce, so a device that every row shares becomes the caption.
-    if len(set(columns["device"])) == 1:
+    # Width is scarce, so a device that every row shares becomes the caption, and an empty column is left out.
+    if len(set(columns.get("device", ()))) == 1:
         table.caption, table.caption_justify = Text(f"on {columns.pop('device')[0]}", "dim"), "left"
-    if not any(columns["note"]):
-        del columns["note"]
+    columns = {heading: column for heading, column in columns.items() if any(column)}
     for heading in columns:
         is_prose = heading in _PROSE
         table.add_column(heading, justify="left" if is_prose else "right", no_wrap=not is_prose, overflow="fold")
-    for cells in zip(*columns.values(), strict=True):
-        table.add_row(*map(Text, cells))
+    for shown in zip(*columns.values(), strict=True):
+        table.add_row(*map(Text, shown))
     Console().print(table)
+
+
+def print_results(results: Sequence[Result]) -> None:
+    print_table(_HEADINGS, [_cells(result) for result in results])
 
 
 def _cells(result: Result) -> list[str]:
