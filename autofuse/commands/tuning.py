@@ -14,13 +14,13 @@ from autofuse.api.loading import WorkloadError, load_workloads
 from autofuse.api.workloads import Workload
 from autofuse.commands.records import chosen
 from autofuse.commands.retiming import run_bench
-from autofuse.commands.searching import Tune, run_missed, run_tune
+from autofuse.commands.searching import run_missed, run_tune
 from autofuse.errors import AutofuseError
 from autofuse.store.catalog import Catalog, Selection
 from autofuse.store.errors import MissingRecordError
 from autofuse.store.records import Best
 from autofuse.store.replay import replay
-from autofuse.tuner.problem import Outcome, Problem, Settings
+from autofuse.tuner.problem import Problem, Settings
 from autofuse.tuner.session import find_target
 
 
@@ -29,11 +29,10 @@ class _Work:
     """What the files declare, as far as --only selects it."""
 
     only: Sequence[str]
-    settings: Settings
     target: str
     names: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    models: list[tuple[str, Callable[[Tune], list[Outcome]]]] = field(default_factory=list)
+    models: list[tuple[str, Callable[[], list[tuple[Problem, int]]]]] = field(default_factory=list)
     failures: list[tuple[str, str]] = field(default_factory=list)
 
     def add_file(self, file: Path) -> None:
@@ -43,7 +42,7 @@ class _Work:
             if self.only and not any(fnmatchcase(workload.name, pattern) for pattern in self.only):
                 continue
             if not isinstance(workload, Workload):
-                self.models.append((workload.name, partial(workload.tune, settings=self.settings)))
+                self.models.append((workload.name, partial(workload.fusions, self.target)))
                 continue
             try:
                 self.problems += workload.problems(self.target)
@@ -58,7 +57,7 @@ def tune(files: Sequence[Path], only: Sequence[str], settings: Settings, as_json
     for file in files:
         if not file.is_file():
             raise WorkloadError(f"There is no workload file {file}{': it is a folder' if file.is_dir() else ''}.")
-    work = _Work(only, settings, find_target(settings)[0])
+    work = _Work(only, find_target(settings)[0])
     with redirect_stdout(sys.stderr):  # the user's functions may print, and standard output may be JSON
         for file in dict.fromkeys(files):
             try:
