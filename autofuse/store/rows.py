@@ -27,7 +27,7 @@ BEST_COLUMNS = [tables.schedules.c[field.name] for field in fields(Best)]
 TRIAL_COLUMNS = [tables.trials.c[field.name] for field in fields(Trial)]
 PROBLEMS = select(
     tables.shapes.c.id,
-    tables.workloads.c.name,
+    tables.shapes.c.name,
     func.coalesce(tables.shapes.c.graph, tables.workloads.c.graph).label("graph"),
     tables.shapes.c.signature,
     tables.shapes.c.arguments,

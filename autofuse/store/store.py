@@ -185,12 +185,10 @@ def _offer(connection: Connection, problem: Problem, best: Best, beats: Best | N
 def _register(connection: Connection, problem: Problem, refresh: bool = True) -> dict[str, int]:
     """The ids of a problem's workload, device and shape. `refresh` brings what is not in their keys up to date."""
     graph = rows.encode(graph_to_json(problem.graph))
-    named = {"name": problem.name}
-    workload = _upsert(
-        connection, tables.workloads, {"key": problem.graph.key}, named | {"graph": graph}, named if refresh else {}
-    )
+    workload = _upsert(connection, tables.workloads, {"key": problem.graph.key}, {"graph": graph}, {})
     parents = {"workload_id": workload.id, "device_id": _device(connection, problem.device, refresh)}
     details = {
+        "name": problem.name,
         "label": rows.signature_label(problem),
         "signature": rows.encode(problem.signature.to_json()),
         "graph": None if graph == workload.graph else graph,

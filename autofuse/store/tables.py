@@ -94,7 +94,6 @@ def _parent(name: str, parent: Table, **options: Any) -> Column[int]:
 workloads = _table(
     "af_workloads",
     Column("key", Text, nullable=False, unique=True),
-    Column("name", Prose, nullable=False),
     Column("graph", Text, nullable=False),
 )
 
@@ -111,6 +110,7 @@ shapes = _table(
     _parent("workload_id", workloads),
     _parent("device_id", devices),
     Column("key", Text, nullable=False),
+    Column("name", Prose, nullable=False),  # here, because functions with different names may share a graph
     Column("label", Prose, nullable=False),
     Column("signature", Text, nullable=False),
     Column("graph", Text),  # only where it differs from the workload's, as its guards may

@@ -2,7 +2,7 @@
 SELECT
     shape.id AS shape_id,
     shape.workload_id,
-    workload.name AS workload,
+    shape.name AS workload,
     workload.key AS workload_key,
     shape.label AS shape,
     device.name AS device,

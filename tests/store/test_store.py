@@ -46,6 +46,12 @@ def test_the_key_is_structure_layout_and_device_but_not_the_name(store):
     assert store.best(problem(device=replace(H100, name="NVIDIA H200"))) is None
 
 
+def test_functions_that_share_a_graph_keep_their_names(store, catalog):
+    store.offer_all([(problem(8, name="short"), best()), (problem(4096, name="long"), best())])
+    assert [(r.workload, r.workload_id) for r in catalog.results(Selection(), "id")] == [("short", 1), ("long", 1)]
+    assert catalog.problem(1).name == "short"
+
+
 def test_a_slower_schedule_never_replaces_a_faster_one(store):
     assert store.offer(problem(), best(10.0))
     assert not store.offer(problem(), best(11.0))
