@@ -4,12 +4,15 @@ import shlex
 import sys
 from pathlib import Path
 
-from autofuse.commands.output import counted, note, print_json
+from autofuse.commands.output import counted, note, print_json, printable
 from autofuse.commands.records import chosen
 from autofuse.errors import AutofuseError
 from autofuse.store import exchange
 from autofuse.store.catalog import Catalog, Selection
-from autofuse.store.errors import MissingRecordError
+from autofuse.store.errors import MissingRecordError, StoreError
+from autofuse.store.records import Best, Problem
+from autofuse.store.replay import replay
+from autofuse.store.rows import signature_label
 from autofuse.store.store import Store
 
 _SQLITE_HEADER = b"SQLite format 3\0"
@@ -58,13 +61,22 @@ def export_studies(db: str | None, selection: Selection, path: Path) -> None:
     note(f"optuna-dashboard {shlex.quote(study_url(path))}")
 
 
-def import_schedules(db: str | None, files: list[Path], as_json: bool) -> None:
-    records = []
-    for file in files:
+def _read(file: Path) -> list[tuple[Problem, Best]]:
+    try:
+        records = exchange.loads(sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes(), str(file))
+    except OSError as error:
+        raise AutofuseError(f"Cannot read {file}: {error.strerror}.") from None
+    for problem, best in records:  # steps that cannot run must not displace a schedule that can
         try:
-            records += exchange.loads(sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes(), str(file))
-        except OSError as error:
-            raise AutofuseError(f"Cannot read {file}: {error.strerror}.") from None
+            replay(problem, best)
+        except StoreError as error:
+            where = printable(f"{problem.name}({signature_label(problem)}) in {file}")
+            raise StoreError(f"{where}: {error} Nothing was imported; take it out of the file.") from None
+    return records
+
+
+def import_schedules(db: str | None, files: list[Path], as_json: bool) -> None:
+    records = [record for file in files for record in _read(file)]
     store = Store(db)
     stored = store.offer_all(records)
     kept = len(records) - stored

@@ -28,6 +28,14 @@ _REMEDIES = {
 }
 
 
+def _cause(error: Exception) -> str:
+    if isinstance(error, UnicodeDecodeError):  # SQLite's message quotes the damaged bytes, and Python chokes on it
+        message = error.object.decode(errors="backslashreplace")
+    else:
+        message = str(error.orig if isinstance(error, DBAPIError) else error)
+    return message.strip().partition("\n")[0]
+
+
 class Database:
     """A database whose schema is checked at the start of every transaction.
 
@@ -97,11 +105,11 @@ class Database:
                 for statement in self._opening(write, cascade):
                     connection.exec_driver_sql(statement)
                 yield connection
-        except SQLAlchemyError as error:
-            cause = str(error.orig if isinstance(error, DBAPIError) else error).strip().partition("\n")[0]
+        except (SQLAlchemyError, UnicodeError) as error:
+            cause = _cause(error)
             remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in cause), "Check --db or AUTOFUSE_DB.")
             # The driver's own exception is dropped because it may quote the password.
-            raise self.refusal(f"{self.location.redact(cause).rstrip('.')}. {remedy}") from None
+            raise self.refusal(f"{self.location.redact(cause)[:300].rstrip('.')}. {remedy}") from None
 
     def _opening(self, write: bool, cascade: bool) -> list[str]:
         if self.location.path is None:

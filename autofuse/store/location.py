@@ -14,7 +14,7 @@ from platformdirs import user_data_path
 Address: TypeAlias = str | os.PathLike[str] | None
 
 _URL = re.compile(r"[\w+]+:/")
-_SQLITE_URL = re.compile(r"sqlite(?:\+pysqlite)?:///(?P<path>[^?]+)")
+_SQLITE_URL = re.compile(r"sqlite(?:\+pysqlite)?:///(?!:memory:)(?P<path>[^?]+)")
 # Greedy, so that a password holding an unescaped "@" or "/" is covered whole.
 _USER_PASSWORD = re.compile(r"(:/+[^:/]*:)(.*)(?=@)", re.DOTALL)
 _KEYWORD_PASSWORD = re.compile(r"(password\s*=\s*)(.*)", re.IGNORECASE | re.DOTALL)

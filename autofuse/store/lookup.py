@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import threading
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import cache, cached_property, partial
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from autofuse.store.errors import StoreError, StoreWarning
 from autofuse.store.location import Address, Location
@@ -19,9 +20,13 @@ if TYPE_CHECKING:
     from autofuse.ir.signature import Signature
     from autofuse.store.database import Database
 
+T = TypeVar("T")
+
 _TIMEOUT_S = 2.0
+_DEADLINE_S = 5.0
 _PAUSE_S = 60.0  # after a failure, so that a run of new shapes does not wait out one timeout each
 _NEAREST = 4
+_CONSEQUENCES = {"read": "Running default schedules.", "write": "Missed shapes are not being recorded."}
 
 
 def finder(address: Address = None) -> Finder:
@@ -47,42 +52,35 @@ class Finder:
 
     def matches(self, graph_key: str, signature: Signature, device: Device) -> Iterator[Match]:
         """The exact record if there is one, then the nearest few. Stopping at the first spares the second query."""
-        yield from self._exact(graph_key, signature, device)
-        yield from self._nearest(graph_key, signature, device)
+        for exact in (True, False):
+            if not self.location.absent:
+                yield from self._attempt("read", partial(self._read, graph_key, signature, device, exact)) or ()
 
     def record_miss(self, problem: Problem) -> None:
         """Note that a call found no exact record. Unlike a look-up, this creates the database."""
-        if self._is_due("write"):
-            from autofuse.store.store import Store
+        from autofuse.store.store import Store
 
-            with self._surviving("write", "Missed shapes are not being recorded."):
-                Store(self.location, timeout_s=_TIMEOUT_S, verify=False).record_miss(problem)
+        self._attempt("write", lambda: Store(self.location, timeout_s=_TIMEOUT_S, verify=False).record_miss(problem))
 
     def report_damage(self, error: Exception) -> None:
         """Warn, once, of a record that cannot be decoded or replayed."""
         self._warn("record", f"Ignoring a record of the database {self.location}: {error} Tune it again to replace it.")
 
-    def _exact(self, graph_key: str, signature: Signature, device: Device) -> list[Match]:
-        if not self.location.absent and self._is_due("read"):
-            from autofuse.store import matching
+    def _read(self, graph_key: str, signature: Signature, device: Device, exact: bool) -> list[Match]:
+        from autofuse.store import matching
 
-            with self._surviving("read", "Running default schedules."), self._database.reading() as connection:
-                try:
-                    if connection and (match := matching.exact(connection, graph_key, signature, device)):
-                        return [match]
-                except StoreError as damage:
-                    self.report_damage(damage)
-        return []
-
-    def _nearest(self, graph_key: str, signature: Signature, device: Device) -> list[Match]:
-        if not self.location.absent and self._is_due("read"):
-            from autofuse.store import matching
-
-            with self._surviving("read", "Running default schedules."), self._database.reading() as connection:
-                if connection:
-                    found = matching.nearest(connection, graph_key, signature, device, self.report_damage)
-                    return list(islice(found, _NEAREST))
-        return []
+        with self._database.reading() as connection:
+            if connection is None:
+                return []
+            if not exact:
+                found = matching.nearest(connection, graph_key, signature, device, self.report_damage)
+                return list(islice(found, _NEAREST))
+            try:
+                match = matching.exact(connection, graph_key, signature, device)
+            except StoreError as damage:
+                self.report_damage(damage)
+                return []
+            return [match] if match else []
 
     @cached_property
     def _database(self) -> Database:
@@ -90,16 +88,32 @@ class Finder:
 
         return Database(self.location, _TIMEOUT_S)
 
-    def _is_due(self, access: str) -> bool:
-        return time.monotonic() >= self._paused_until[access]
-
-    @contextmanager
-    def _surviving(self, access: str, consequence: str) -> Iterator[None]:
+    def _attempt(self, access: str, action: Callable[[], T]) -> T | None:
+        if time.monotonic() < self._paused_until[access]:
+            return None
         try:
-            yield
+            return action() if self.location.path else self._before_deadline(action)
         except StoreError as error:
             self._paused_until[access] = time.monotonic() + _PAUSE_S
-            self._warn(access, f"{error} {consequence}")
+            self._warn(access, f"{error} {_CONSEQUENCES[access]}")
+            return None
+
+    def _before_deadline(self, action: Callable[[], T]) -> T:
+        """No timeout of the driver's covers a stalled name server, or a server that logs in and then goes silent."""
+        database, answer = self._database, Future[T]()  # the driver is imported before the clock starts
+
+        def work() -> None:
+            try:
+                answer.set_result(action())
+            except Exception as error:
+                answer.set_exception(error)
+
+        # Not an executor's thread, which the interpreter would wait for at exit.
+        threading.Thread(target=work, name="autofuse look-up", daemon=True).start()
+        try:
+            return answer.result(_DEADLINE_S)
+        except TimeoutError:
+            raise database.refusal(f"no answer within {_DEADLINE_S:g} s. Check the server.") from None
 
     def _warn(self, kind: str, message: str) -> None:
         mine = object()

@@ -21,7 +21,10 @@ SELECT
     -- A miss stays open until the shape has a schedule and its last search ran to the end.
     shape.misses > 0 AND (
         best.shape_id IS NULL
-        OR COALESCE((SELECT outcome IS NULL FROM af_searches WHERE shape_id = shape.id ORDER BY id DESC LIMIT 1), FALSE)
+        OR COALESCE((
+            SELECT outcome IS NULL OR outcome IN ('interrupted', 'failed')
+            FROM af_searches WHERE shape_id = shape.id ORDER BY id DESC LIMIT 1
+        ), FALSE)
     ) AS missed
 FROM af_shapes AS shape
 JOIN af_workloads AS workload ON workload.id = shape.workload_id

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pytest
 
 from autofuse import cli
+from autofuse.store import exchange
 from autofuse.store.store import Store
 from tests.store.history import MARKUP, fill
 from tests.store.samples import best, problem, sql
@@ -184,6 +185,15 @@ def test_a_bad_file_among_good_ones_imports_nothing(autofuse, filled):
     Path("bad.json").write_text("{")
     assert "bad.json is not JSON" in autofuse("import", "good.json", "bad.json", "--db", "new.db").err
     assert not Path("new.db").exists()
+
+
+def test_steps_that_do_not_replay_are_not_imported_whatever_time_they_claim(autofuse, filled):
+    before = filled.best(problem(64))
+    Path("edited.json").write_text(exchange.dumps([(problem(64), best(0.1))]))
+    ran = autofuse("import", "edited.json")
+    assert ran.status == 1
+    assert "centre(float32[64, 256]) in edited.json: This schedule does not replay" in ran.err
+    assert filled.best(problem(64)) == before
 
 
 def test_a_search_becomes_an_optuna_study(autofuse, filled):

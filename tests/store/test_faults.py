@@ -1,6 +1,7 @@
 """A bad database costs a call one warning, and `tune` refuses it and leaves it alone."""
 
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -64,6 +65,29 @@ def test_a_truncated_file(private_database):
     assert private_database.read_bytes() == damaged
 
 
+def test_no_flipped_bytes_get_past_the_stores_own_error(private_database):
+    Store().offer_all([(problem(64), best(1.0)), (problem(128), best(2.0))])
+    sound, rng, refusals = private_database.read_bytes(), random.Random(0), 0
+    used = [place for place, byte in enumerate(sound) if byte]
+    for _ in range(60):
+        damaged = bytearray(sound)
+        for place in rng.sample(used, rng.choice([1, 10, 50])):
+            damaged[place] = rng.randrange(256)
+        private_database.write_bytes(damaged)
+        with warnings.catch_warnings(action="ignore"):
+            look_up(private_database, problem())
+            try:
+                Store().offer(problem(), best(0.5))
+            except StoreError:
+                refusals += 1
+                assert private_database.read_bytes() == damaged
+    assert refusals > 10
+
+
+def test_a_database_in_memory_is_refused_for_it_would_keep_nothing():
+    assert_survived_and_refused("sqlite:///:memory:", "give a file's path")
+
+
 def test_tune_refuses_damage_that_a_look_up_never_reaches(private_database):
     store = Store()
     store.offer(problem(), best())
@@ -115,6 +139,17 @@ def test_a_server_that_accepts_and_never_answers():
         assert_survived_and_refused(f"postgresql://me@127.0.0.1:{silent.getsockname()[1]}/db", "timeout")
 
 
+def test_a_server_that_goes_silent_after_logging_in(postgres_url, monkeypatch):
+    Store(postgres_url).offer(problem(), best())
+    sql(
+        postgres_url,
+        "ALTER TABLE af_version RENAME TO old; CREATE VIEW af_version AS SELECT old.* FROM old, pg_sleep(600)",
+    )
+    monkeypatch.setattr("autofuse.store.lookup._DEADLINE_S", 0.5)
+    with pytest.warns(StoreWarning, match="no answer within"):
+        assert look_up(postgres_url, problem()) == []
+
+
 @pytest.mark.parametrize(
     "form",
     [
@@ -126,6 +161,7 @@ def test_a_server_that_accepts_and_never_answers():
         "postgresql:/me:hunter2@127.0.0.1:{port}/db",
         "postgresql://me@127.0.0.1:{port}/db?password=hunter2",
         "postgresql://127.0.0.1:{port}/db?user=me&sslpassword=hunter2&sslmode=nonsense",
+        "postgresql://me:hunter2@no..name:{port}/db",
         "mysql://me:hunter2@127.0.0.1:{port}/db",
         "host=127.0.0.1 port={port} password=hunter2",
     ],

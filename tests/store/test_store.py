@@ -19,6 +19,7 @@ from autofuse.store.location import Location
 from autofuse.store.lookup import Finder
 from autofuse.store.records import Best, Status, Trial
 from autofuse.store.store import Store
+from autofuse.tuner.problem import State
 from tests.store.samples import best, look_up, problem, sql, trial
 
 CPU = Device("cpu", "Some CPU")
@@ -141,7 +142,10 @@ def test_a_miss_stays_open_until_its_search_ends(store, any_database):
     search = store.begin_search(problem(16), "1")
     store.offer(problem(16), best())
     assert len(store.missed()) == 2
-    store.add_trials(search, [], 1.0, "budget")
+    for outcome in (State.INTERRUPTED, State.FAILED):
+        store.add_trials(search, [], 1.0, outcome)
+        assert len(store.missed()) == 2
+    store.add_trials(search, [], 1.0, State.BUDGET)
     assert [missed.signature for missed in store.missed()] == [problem(8).signature]
     assert not any(match.exact for match in look_up(finder, problem(8)))
 
