@@ -45,7 +45,9 @@ def in_order(recording: Recording, node: Node, order: str | None) -> Array:
 
 
 @implements(np.ndarray.astype)
-def astype(x: Array, dtype: Any, order: str | None = "K", casting: str = "unsafe", *, copy: bool | None = True) -> Array:
+def astype(
+    x: Array, dtype: Any, order: str | None = "K", casting: str = "unsafe", *, copy: bool | None = True
+) -> Array:
     element, order = element_of(dtype), resolved_order(order, x)
     require_castable(x.element, element, casting)
     if copy or element is not x.element:

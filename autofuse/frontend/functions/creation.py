@@ -68,7 +68,9 @@ def _full_like(
     return laid_out(_filled(a.recording, extents, fill_value, element), a, order)
 
 
-def _uniform(value: int, recording: Recording, shape: Any, dtype: Any = None, order: str = "C", **options: Any) -> Array:
+def _uniform(
+    value: int, recording: Recording, shape: Any, dtype: Any = None, order: str = "C", **options: Any
+) -> Array:
     return _full(recording, shape, value, np.dtype(dtype), order, **options)
 
 
@@ -113,7 +115,14 @@ def _arange(
 
 @implements(np.linspace)
 def _linspace(
-    recording: Recording, start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None, **options: Any
+    recording: Recording,
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    *,
+    dtype: Any = None,
+    **options: Any,
 ) -> Any:
     if options.keys() - {"device"} or not (is_number(start) and is_number(stop)):
         raise UnsupportedError("supports only numbers as its bounds, and neither retstep= nor axis=")
@@ -135,7 +144,9 @@ def _rows_and_columns(recording: Recording, rows: Any, columns: Any) -> Any:
 
 
 @implements(np.eye, creates=True)
-def _eye(recording: Recording, N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C", **_: Any) -> Any:
+def _eye(
+    recording: Recording, N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C", **_: Any
+) -> Any:
     row, column = _rows_and_columns(recording, N, M)
     return (column == _shifted(row, k)).astype(np.dtype(dtype), order)
 

@@ -36,12 +36,16 @@ def _select(recording: Recording, condlist: Any, choicelist: Any, default: Any =
 
 
 @implements(np.clip)
-def _clip(a: Array, a_min: Any = None, a_max: Any = None, out: None = None, *, min: Any = None, max: Any = None) -> Array:
+def _clip(
+    a: Array, a_min: Any = None, a_max: Any = None, out: None = None, *, min: Any = None, max: Any = None
+) -> Array:
     recording = a.recording
     limits = {"maximum": min if a_min is None else a_min, "minimum": max if a_max is None else a_max}
     limits = {op: as_operand(recording, limit) for op, limit in limits.items() if limit is not None}
     # A Python int beyond the dtype's range, on its own side, limits nothing.
-    limits = {op: v for op, v in limits.items() if not (exceeds(recording, v, a.element) and (v > 0) == (op == "minimum"))}
+    limits = {
+        op: v for op, v in limits.items() if not (exceeds(recording, v, a.element) and (v > 0) == (op == "minimum"))
+    }
     (node, *bounds), arrays = promoted(recording, a, *limits.values())
     for op, bound in zip(limits, bounds, strict=True):
         node = recording.builder.apply(op, node, bound)

@@ -150,5 +150,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
         if sizes.less(length, distance) or sizes.less(distance, -length):
             distance = mod(distance, length)
         cut = -distance if sizes.less(distance, 0) else length - distance
-        node = builder.concatenate([builder.slice(node, axis, cut, length - cut), builder.slice(node, axis, 0, cut)], axis)
+        node = builder.concatenate(
+            [builder.slice(node, axis, cut, length - cut), builder.slice(node, axis, 0, cut)], axis
+        )
     return laid_out(node, a, "K")

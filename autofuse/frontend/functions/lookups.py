@@ -68,7 +68,9 @@ class Lookups:
         candidates = [target.shape[axis] if axis in self._followed else 1 for axis in self._indices] + [count]
         order = [*followed, *searched]
         rest = [target.shape[axis] for axis in self.others]
-        value = builder.permute(value, [self._place + axis for axis in order] + list(map(self.result_axis, self.others)))
+        value = builder.permute(
+            value, [self._place + axis for axis in order] + list(map(self.result_axis, self.others))
+        )
         value = builder.reshape(value, candidates + rest)
         winner = self._reshaped(self._winner(places, candidates, order), [1] * len(rest))
         if count == 1:
@@ -85,7 +87,11 @@ class Lookups:
         """For each place, the number of the last candidate that names it, or -1."""
         builder, sizes, count = self._builder, self._recording.sizes, candidates[-1]
         work = math.prod(map(sizes.value, places)) * sizes.value(count)
-        if work > _MAX_SEARCH_OF_KNOWN and not self._followed and all(map(self._recording.is_known, self._arrays.values())):
+        if (
+            work > _MAX_SEARCH_OF_KNOWN
+            and not self._followed
+            and all(map(self._recording.is_known, self._arrays.values()))
+        ):
             return self._known_winner(places)
         if count != 1 and sizes.less(MAX_SEARCH, product([*places, count])):
             raise LimitError(

@@ -59,7 +59,9 @@ def _extended(x: Any, axis: int, before: Extent, after: Extent, mode: str) -> An
     recording, builder, length = x.recording, x.recording.builder, x.extents[axis]
     if mode in _STATISTICS:
         value = _STATISTICS[mode](x, axis, keepdims=True)
-        fill = cast_node(recording, value if x.element.kind == "f" else np.rint(value) if mode == "mean" else value, x.element)
+        fill = cast_node(
+            recording, value if x.element.kind == "f" else np.rint(value) if mode == "mean" else value, x.element
+        )
         return recording.fresh(builder.pad(x.node, axis, before, after, fill))
     if mode == "edge" or recording.sizes.equal(length, 1):
         node = builder.pad(x.node, axis, before, 0, along(x, axis, slice(1)).node)

@@ -73,12 +73,20 @@ def _accumulate(
 
 
 def _extreme(
-    reducer: str, a: Array, axis: Any = None, out: None = None, keepdims: Any = False, initial: Any = None, where: Any = True
+    reducer: str,
+    a: Array,
+    axis: Any = None,
+    out: None = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
 ) -> Any:
     return _reduce(reducer, a, a.element, axis, keepdims, initial, where)
 
 
-def _logical(reducer: str, a: Array, axis: Any = None, out: None = None, keepdims: Any = False, *, where: Any = True) -> Any:
+def _logical(
+    reducer: str, a: Array, axis: Any = None, out: None = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
     return _reduce(reducer, a, DType.BOOL, axis, keepdims, None, where)
 
 
@@ -99,7 +107,9 @@ implements(np.argmin)(partial(_position, "argmin"))
 
 
 @implements("ufunc.reduce")
-def _ufunc_reduce(recording: Recording, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Any:
+def _ufunc_reduce(
+    recording: Recording, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, **options: Any
+) -> Any:
     function = _REDUCED_BY.get(ufunc)
     if not function:
         raise UnsupportedError("is not supported")
@@ -135,7 +145,9 @@ def _count(a: Array, axis: Any, keepdims: Any, where: Any) -> Any:
 
 
 @implements(np.mean)
-def _mean(a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: Any = False, *, where: Any = True) -> Any:
+def _mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
     a = _as_float(a, dtype)
     if where is not True:
         return a.sum(axis, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
@@ -192,7 +204,9 @@ def _skipping_nan(function: Any, recording: Recording, a: Any, *args: Any, where
     return function(a, *args, where=~np.isnan(a) & where if a.element.kind == "f" else where, **options)
 
 
-def _nan_spread(function: Any, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False, **options: Any) -> Any:
+def _nan_spread(
+    function: Any, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False, **options: Any
+) -> Any:
     """Too few numbers give NaN here, where `var` gives infinity."""
     spread = _skipping_nan(function, a.recording, a, axis, ddof=ddof, keepdims=keepdims, **options)
     if a.element.kind != "f":

@@ -78,7 +78,9 @@ implements(np.cumulative_prod)(partial(_cumulative, np.multiply))
 
 
 @implements("ufunc.accumulate")
-def _accumulate(recording: Recording, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: None = None) -> Any:
+def _accumulate(
+    recording: Recording, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: None = None
+) -> Any:
     if ufunc not in _SCANS:
         raise UnsupportedError("is not supported")
     a = as_array(recording, array)

@@ -49,7 +49,7 @@ def call_ufunc(
     subok: bool = True,
     **options: Any,
 ) -> Any:
-    outs = options.pop("out", args[ufunc.nin :]) or ()
+    outs = options.pop("out", args[ufunc.nin :])
     outs = (*outs, None, None) if isinstance(outs, tuple) else (outs, None)
     if options:
         raise UnsupportedError(f"does not support {', '.join(options)}=")

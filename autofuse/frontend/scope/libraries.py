@@ -51,7 +51,11 @@ def is_unrepeatable(value: Any) -> bool:
 
 def canonical(function: Any) -> Any:
     """The NumPy or SciPy function that one of CuPy's mirrors; any other function as it is."""
-    return _mirrors("cupyx.scipy.special" in sys.modules).get(id(function), function) if "cupy" in sys.modules else function
+    return (
+        _mirrors("cupyx.scipy.special" in sys.modules).get(id(function), function)
+        if "cupy" in sys.modules
+        else function
+    )
 
 
 @cache

@@ -118,7 +118,9 @@ def callee_for(watcher: Watcher, function: Any) -> Callable[..., Any] | None:
 
     if isinstance(function, type) and (function in (int, float) or issubclass(function, np.generic)):
         return convert
-    return {id(len): length, id(type): class_of, id(super): parent, id(max): extreme, id(min): extreme}.get(id(function))
+    return {id(len): length, id(type): class_of, id(super): parent, id(max): extreme, id(min): extreme}.get(
+        id(function)
+    )
 
 
 class _Parent(SimpleNamespace):
