@@ -41,11 +41,6 @@ class Jit:
         self._traced = TracedFunction(self.name, function, self._selector.code_for_call)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_dynamo_compiling():
-            from autofuse.api.pytorch.inline import call_inline
-
-            return call_inline(self, args, kwargs)
         return self._traced.call(args, kwargs)
 
     def lookup(self, /, *args: Any, target: Target = None, **kwargs: Any) -> Lookup:

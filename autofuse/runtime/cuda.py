@@ -53,6 +53,17 @@ def on_device(index: int) -> Iterator[None]:
             driver.ctxSetCurrent(previous)
 
 
+@contextlib.contextmanager
+def beside_capture() -> Iterator[None]:
+    """Lets this thread allocate and load during a graph capture, as a function's first call may have to."""
+    bindings = import_cuda("cuda.bindings.driver")
+    _, mode = bindings.cuThreadExchangeStreamCaptureMode(bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        yield
+    finally:
+        bindings.cuThreadExchangeStreamCaptureMode(mode)
+
+
 class _Frame:
     """Room for a launch's words, and the table of their addresses that the driver takes."""
 
@@ -75,23 +86,24 @@ class CudaModule:
     """
 
     def __init__(self, program: Program, binary: Binary, index: int) -> None:
-        self._driver = driver = driver_api()
+        driver = driver_api()
+        self._current_context, self._launch = driver.ctxGetCurrent, driver.launchKernel
         self._index, self._context = index, primary_context(index)
-        self._kernels: list[tuple[int, int, int]] = []
-        with on_device(index):
+        self._kernels: list[tuple[int, int, int, int]] = []
+        with on_device(index), beside_capture():
             self._handle = driver.moduleLoadData(binary.image)
-            for kernel in program.kernels:
+            for position, kernel in enumerate(program.kernels):
                 function = driver.moduleGetFunction(self._handle, kernel.name)
                 if kernel.shared_bytes:
                     attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                     driver.funcSetAttribute(function, attribute, kernel.shared_bytes)
                 if kernel.cluster > _PORTABLE_CLUSTER:
                     driver.funcSetAttribute(function, _ALLOW_LARGER_CLUSTERS, 1)
-                self._kernels.append((function, kernel.threads, kernel.shared_bytes))
+                self._kernels.append((position, function, kernel.threads, kernel.shared_bytes))
 
     def launch(self, words: bytes, blocks: Sequence[int], stream: int, /) -> None:
         """Queues the kernels in order on `stream`, a raw handle of the module's device."""
-        if self._driver.ctxGetCurrent() != self._context:
+        if self._current_context() != self._context:
             with on_device(self._index):
                 return self.launch(words, blocks, stream)
         try:
@@ -99,14 +111,13 @@ class CudaModule:
         except IndexError:
             frame = _Frame()
         frame.words[: len(words)] = words
-        launch = self._driver.launchKernel
-        for position, (function, threads, shared_bytes) in enumerate(self._kernels):
+        for position, function, threads, shared_bytes in self._kernels:
             if blocks[position]:
-                launch(function, blocks[position], 1, 1, threads, 1, 1, shared_bytes, stream, frame.table, 0)
+                self._launch(function, blocks[position], 1, 1, threads, 1, 1, shared_bytes, stream, frame.table, 0)
         _idle_frames.append(frame)
 
     def unload(self) -> None:
         """Frees the kernels, which must have finished."""
         with on_device(self._index):
-            self._driver.moduleUnload(self._handle)
+            driver_api().moduleUnload(self._handle)
         self._kernels = []

@@ -50,7 +50,7 @@ class GraphFunction:
                 if is_written_too:
                     raise ArgumentError(f"Two tensors that {self.name} updates share memory. Clone one of them.")
                 return self(*args[:other], args[other].clone(), *args[other + 1 :])
-        return launch(words[: self._input_count])
+        return launch(words)
 
     def lookup(self, *args: Any) -> Lookup:
         """What a call with these arguments runs."""
@@ -63,7 +63,8 @@ class GraphFunction:
         graph, signature = self._graph_for(args)
         library, gpu = self._home(args)
         code = self._selector.code_for_call(graph, signature, device_of(gpu), words[: len(graph.inputs)])
-        return bind_launch(self.name, graph, signature, code, library, gpu), self._neighbours(graph, args)
+        launch = bind_launch(self.name, graph, signature, code, library, gpu, tuple(range(len(graph.inputs))))
+        return launch, self._neighbours(graph, args)
 
     def _neighbours(self, graph: Graph, args: Sequence[Any]) -> list[_Neighbour]:
         infos = {position: info for position, info in enumerate(map(describe, args)) if info}

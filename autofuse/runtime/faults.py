@@ -12,14 +12,13 @@ import warnings
 import zlib
 from collections import defaultdict
 
-from autofuse.runtime.cuda import on_device, runtime_api
-from autofuse.runtime.extras import import_cuda
+from autofuse.runtime.cuda import beside_capture, on_device, runtime_api
 
 _FLAGS = 64
 _FLAG_BYTES = 4
 _ALL_CLEAR = bytes(_FLAGS * _FLAG_BYTES)
 
-_boards: list[ctypes.Array[ctypes.c_char]] = []
+boards: list[ctypes.Array[ctypes.c_char]] = []
 """One for each GPU that has run a gather."""
 _owners: defaultdict[int, set[str]] = defaultdict(set)
 
@@ -37,7 +36,7 @@ def flag_address(name: str, gpu: int) -> int:
 
 def raise_pending() -> None:
     """Raises IndexError if a kernel has raised its flag since the last time."""
-    for board in _boards:
+    for board in boards:
         if board.raw != _ALL_CLEAR:
             flags = memoryview(board).cast("B").cast("i")
             raised = [flag for flag in range(_FLAGS) if flags[flag]]
@@ -49,19 +48,12 @@ def raise_pending() -> None:
 
 @functools.cache
 def _board(gpu: int) -> ctypes.Array[ctypes.c_char]:
-    bindings, runtime = import_cuda("cuda.bindings.driver"), runtime_api()
-    with on_device(gpu):
-        # The first call may come during a graph capture, which by default forbids allocating page-locked memory.
-        _, mode = bindings.cuThreadExchangeStreamCaptureMode(
-            bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        )
-        try:
-            address = runtime.hostAlloc(len(_ALL_CLEAR), runtime.hostAllocMapped)
-        finally:
-            bindings.cuThreadExchangeStreamCaptureMode(mode)
+    runtime = runtime_api()
+    with on_device(gpu), beside_capture():
+        address = runtime.hostAlloc(len(_ALL_CLEAR), runtime.hostAllocMapped)
     board = (ctypes.c_char * len(_ALL_CLEAR)).from_address(address)
     board.raw = _ALL_CLEAR
-    _boards.append(board)
+    boards.append(board)
     return board
 
 

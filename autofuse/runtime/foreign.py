@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from autofuse.frontend.trees import flatten, unflatten
+from autofuse.runtime import dlpack
 from autofuse.runtime.errors import ArgumentError
 from autofuse.runtime.extras import import_cuda
 from autofuse.runtime.libraries import is_addressable, library_of
@@ -28,11 +29,11 @@ def adopt(value: Any) -> Any:
         return copy
     if not is_foreign(value):
         return value
-    consumer = import_cuda("cupy") if value.__dlpack_device__()[0] in _DLPACK_CUDA else np
+    view = import_cuda("cupy").from_dlpack if value.__dlpack_device__()[0] in _DLPACK_CUDA else dlpack.to_numpy
     try:
-        return consumer.from_dlpack(value)
+        return view(value)
     except (BufferError, RuntimeError, TypeError) as error:
-        raise ArgumentError(f"{consumer.__name__} cannot read this {type(value).__name__}: {error}") from error
+        raise ArgumentError(f"This {type(value).__name__} cannot be read through DLPack: {error}") from error
 
 
 def hand_back(result: Any, originals: Sequence[Any], adopted: Sequence[Any]) -> Any:
@@ -44,9 +45,8 @@ def hand_back(result: Any, originals: Sequence[Any], adopted: Sequence[Any]) -> 
     def restored(leaf: Any) -> Any:
         if id(leaf) in arguments:
             return arguments[id(leaf)]
-        if from_dlpack and isinstance(leaf, np.generic):
-            return from_dlpack(np.asarray(leaf))
-        return from_dlpack(leaf) if from_dlpack and library_of(leaf) else leaf
+        array = np.asarray(leaf) if isinstance(leaf, np.generic) else leaf
+        return from_dlpack(dlpack.exportable(array)) if from_dlpack and library_of(array) else leaf
 
     leaves, structure = flatten(result)
     return unflatten(structure, map(restored, leaves))

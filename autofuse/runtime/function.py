@@ -7,9 +7,12 @@ cold call each do its work.
 
 from __future__ import annotations
 
+import itertools
 import operator
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 from autofuse.frontend import tracer
 from autofuse.frontend.arguments import ArrayInfo, Describe
@@ -23,22 +26,35 @@ from autofuse.runtime.routes import MISS, KeptTrace, Route
 from autofuse.runtime.selection import CodeForCall, forget_on_change
 
 TRACES_PER_FUNCTION = 128
-KEYS_PER_FUNCTION = 2048
+KEYS_PER_FUNCTION = 4096
 ROUTES_PER_KEY = 16
 
 _Run = Callable[[Sequence[Any], tuple[Any, ...]], Any]
+
+functions: WeakValueDictionary[str, TracedFunction] = WeakValueDictionary()
+"""By handle, since the graphs of `torch.compile` can hold text but not objects."""
+_serials = itertools.count()
 
 
 class TracedFunction:
     """`code_for_call` decides which kernels a graph runs."""
 
     def __init__(self, name: str, function: Callable[..., Any], code_for_call: CodeForCall) -> None:
-        self._name, self._function, self._code_for_call = name, function, code_for_call
+        self.name, self._function, self._code_for_call = name, function, code_for_call
         self._traces: list[tuple[Structure, KeptTrace]] = []  # the newest first
         self._routes: Recent[Hashable, tuple[_Run, ...]] = Recent(KEYS_PER_FUNCTION)
+        self.revision = 0
+        """Counts the times that something which the function reads from its surroundings was found changed."""
+        self._handle = f"{name} {next(_serials)}"
+        functions[self._handle] = self
         forget_on_change(self)
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            from autofuse.runtime.pytorch.compiling import call_while_compiling
+
+            return call_while_compiling(self._handle, args, kwargs)
         # Readers are only ever made for leaves, so finding one shows that no argument is a container.
         read = None if kwargs else readers.get(tuple(map(type, args)))
         leaves, nesting = args, None
@@ -85,9 +101,9 @@ class TracedFunction:
             run = self._keep_route(key, lambda leaves, words: self._call_adopted(structure, leaves))
             return run(leaves, words)
         infos = list(map(describe, leaves))
-        home_of(self._name, leaves)
+        home_of(self.name, leaves)
         kept, plan, scalars = self.find_trace(structure, leaves, describe)
-        route = Route(self._name, kept, plan, leaves, infos, self._code_for_call)
+        route = Route(self.name, kept, plan, leaves, infos, self._code_for_call)
         self._keep_route(key, route.run)
         return route.run(leaves, words, scalars)
 
@@ -105,6 +121,7 @@ class TracedFunction:
         fresh = [(structure, kept) for structure, kept in traces if not kept.is_stale()]
         if len(fresh) < len(traces):
             self._traces = fresh
+            self.revision += 1
             self.forget()
 
 

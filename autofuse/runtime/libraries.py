@@ -5,7 +5,7 @@ CuPy and PyTorch are never imported here. An array of theirs shows that the call
 
 from __future__ import annotations
 
-import operator
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -17,7 +17,7 @@ import numpy as np
 from autofuse.frontend.arguments import ArrayInfo
 from autofuse.ir.dtypes import DType
 from autofuse.ir.signature import Layout
-from autofuse.runtime.cuda import runtime_api
+from autofuse.runtime.cuda import beside_capture, runtime_api
 from autofuse.runtime.devices import cpu_device, cuda_device_count
 from autofuse.runtime.errors import ArgumentError
 
@@ -33,9 +33,7 @@ class Library(ABC):
     KEY: ClassVar[str]
     """Python expressions over an array `{0}` that, with its address, decide all that `describe` and `gpu` say."""
     ADDRESS: ClassVar[str]
-    """`address` as a Python expression over an array `{0}`."""
-
-    address: Callable[[Any], int]
+    """A Python expression for the address of an array `{0}`."""
 
     @abstractmethod
     def describe(self, array: Any) -> ArrayInfo:
@@ -56,8 +54,8 @@ class Library(ABC):
     def queue(self, gpu: Gpu) -> Callable[[], int]:
         """A function that returns the caller's current stream on a GPU, or its number of threads on the host."""
 
-    def upload(self, array: np.ndarray[Any, Any], gpu: int) -> Any:
-        """A copy on the GPU, with the same layout if that is gapless, which any stream may read."""
+    def copy_of(self, array: np.ndarray[Any, Any], gpu: Gpu) -> Any:
+        """A copy with the same layout if that is gapless. Any stream may read it, and no graph capture sees it made."""
         raise NotImplementedError
 
     def note_write(self, array: Any) -> None:  # noqa: B027
@@ -67,14 +65,13 @@ class Library(ABC):
 class NumPy(Library):
     KEY = f"{{0}}.shape, {{0}}.strides, {{0}}.dtype, {{0}}.flags.num & {_WRITEABLE}"
     ADDRESS = "{0}.ctypes.data"
-    address = operator.attrgetter("ctypes.data")
 
     def describe(self, array: Any) -> ArrayInfo:
         if isinstance(array, np.matrix) or hasattr(array, "_mask"):
             raise ArgumentError(
                 f"A {type(array).__name__} does not compute like a plain array. Convert it with np.asarray first."
             )
-        return _describe_bytewise(array, self.address(array), on_host=True, writable=bool(array.flags.num & _WRITEABLE))
+        return _describe_bytewise(array, on_host=True, writable=bool(array.flags.num & _WRITEABLE))
 
     def gpu(self, array: Any) -> Gpu:
         return None
@@ -89,19 +86,18 @@ class NumPy(Library):
 class CuPy(Library):
     KEY = "{0}.shape, {0}.strides, {0}.dtype, {0}.data.device_id"
     ADDRESS = "{0}.data.ptr"
-    address = operator.attrgetter("data.ptr")
 
     def describe(self, array: Any) -> ArrayInfo:
-        return _describe_bytewise(array, self.address(array), on_host=False, writable=True)
+        return _describe_bytewise(array, on_host=False, writable=True)
 
     def gpu(self, array: Any) -> Gpu:
         return int(array.data.device_id)
 
     def allocator(self, dtype: DType, layout: Layout, gpu: Gpu) -> Callable[[], Any]:
-        new = partial(sys.modules["cupy"].ndarray, layout.shape, dtype.numpy)
-        if layout != Layout.dense(layout.shape):
-            new = partial(new, None, _byte_strides(dtype, layout))
-        return self._on_device(new, gpu)
+        cupy, strides = sys.modules["cupy"], _byte_strides(dtype, layout)
+        size, new = math.prod(layout.shape) * dtype.itemsize, partial(cupy.ndarray, layout.shape, dtype.numpy)
+        is_row_major = layout == Layout.dense(layout.shape)
+        return self._on_device(new if is_row_major else lambda: new(cupy.cuda.alloc(size), strides), gpu)
 
     def scratch_allocator(self, size: int, gpu: Gpu) -> Callable[[], Any]:
         cupy, stream, is_capturing = sys.modules["cupy"], self.queue(gpu), runtime_api().streamIsCapturing
@@ -117,27 +113,19 @@ class CuPy(Library):
         current_stream = sys.modules["cupy"].cuda.get_current_stream
         return lambda: current_stream(gpu).ptr
 
-    def upload(self, array: np.ndarray[Any, Any], gpu: int) -> Any:
+    def copy_of(self, array: np.ndarray[Any, Any], gpu: Gpu) -> Any:
         cupy = sys.modules["cupy"]
-        with cupy.cuda.Device(gpu):
+        with cupy.cuda.Device(gpu), beside_capture(), cupy.cuda.Stream(non_blocking=True):
             return cupy.asarray(array, blocking=True)
 
     @staticmethod
     def _on_device(new: Callable[[], Any], gpu: Gpu) -> Callable[[], Any]:
-        """CuPy allocates on the current device."""
-        device = sys.modules["cupy"].cuda.Device(gpu)
-
-        def new_on_device() -> Any:
-            with device:
-                return new()
-
-        return new if cuda_device_count() == 1 else new_on_device
+        return _on_device(new, gpu, runtime_api().getDevice, sys.modules["cupy"].cuda.Device)
 
 
 class PyTorch(Library):
     KEY = "{0}.shape, {0}.stride(), {0}.dtype, {0}.device, {0}.requires_grad, {0}.is_neg()"
     ADDRESS = "{0}.data_ptr()"
-    address = operator.methodcaller("data_ptr")
 
     def describe(self, array: Any) -> ArrayInfo:
         torch = sys.modules["torch"]
@@ -150,6 +138,8 @@ class PyTorch(Library):
                 f"This {type(array).__name__} has no memory of its own, as under torch.func or in a wrapper subclass. "
                 "Pass a plain tensor."
             )
+        if array.numel() and not array.data_ptr():
+            raise ArgumentError("A tensor's storage is empty, though its shape is not. Pass one that holds its data.")
         if array.is_neg():
             raise ArgumentError("A tensor is a lazily negated view. Pass its .resolve_neg().")
         dtype = _supported(str(array.dtype).removeprefix("torch."))
@@ -161,21 +151,26 @@ class PyTorch(Library):
     def allocator(self, dtype: DType, layout: Layout, gpu: Gpu) -> Callable[[], Any]:
         torch = sys.modules["torch"]
         shape, strides, element = layout.shape, layout.strides, getattr(torch, dtype.value)
-        if gpu is not None and cuda_device_count() == 1:
-            torch.cuda.init()
-            # Inductor's own allocator skips PyTorch's dispatcher, but it only knows the current device.
-            return partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, element)
-        device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
-        return partial(torch.empty_strided, shape, strides, dtype=element, device=device)
+        # Inductor's own allocators skip PyTorch's dispatcher, which would double their time.
+        if gpu is None:
+            return partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, element)
+        torch.cuda.init()
+        new = partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, element)
+        return _on_device(new, gpu, torch._C._cuda_getDevice, torch.cuda.device)
 
     def queue(self, gpu: Gpu) -> Callable[[], int]:
         torch = sys.modules["torch"]
         return torch.get_num_threads if gpu is None else partial(torch._C._cuda_getCurrentRawStream, gpu)
 
-    def upload(self, array: np.ndarray[Any, Any], gpu: int) -> Any:
+    def copy_of(self, array: np.ndarray[Any, Any], gpu: Gpu) -> Any:
         torch, dtype = sys.modules["torch"], _supported(array.dtype.name)
         bits = array.copy(order="K").view(f"int{8 * dtype.itemsize}")  # from_numpy knows no bfloat16
-        return torch.from_numpy(bits).view(getattr(torch, dtype.value)).to(f"cuda:{gpu}")
+        with torch.inference_mode(False):  # a later call may save it for a backward pass
+            tensor = torch.from_numpy(bits).view(getattr(torch, dtype.value))
+            if gpu is None:
+                return tensor
+            with torch.cuda.device(gpu), beside_capture(), torch.cuda.stream(torch.cuda.Stream()):
+                return tensor.cuda()
 
     def note_write(self, array: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(array)
@@ -197,18 +192,35 @@ def library_of(value: object) -> Library | None:
 
 def is_addressable(array: Any) -> bool:
     """Whether each element of a NumPy or CuPy array is in native byte order, at a multiple of its size."""
-    address = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
     steps = (stride for stride, extent in zip(array.strides, array.shape, strict=True) if extent > 1)
-    is_aligned = array.size == 0 or not any(offset % (array.itemsize or 1) for offset in (address, *steps))
+    is_aligned = array.size == 0 or not any(offset % (array.itemsize or 1) for offset in (_address(array), *steps))
     return bool(array.dtype.isnative and is_aligned)
 
 
-def _describe_bytewise(array: Any, address: int, *, on_host: bool, writable: bool) -> ArrayInfo:
+def _on_device(
+    new: Callable[[], Any], gpu: Gpu, current: Callable[[], int], switch: Callable[[Gpu], Any]
+) -> Callable[[], Any]:
+    """Makes `new`, which allocates on the current device, allocate on `gpu`."""
+
+    def new_on_device() -> Any:
+        if current() == gpu:
+            return new()
+        with switch(gpu):
+            return new()
+
+    return new if cuda_device_count() == 1 else new_on_device
+
+
+def _describe_bytewise(array: Any, *, on_host: bool, writable: bool) -> ArrayInfo:
     dtype = _supported(array.dtype.name)
     if not is_addressable(array):
         raise ArgumentError("An array is misaligned or byte-swapped. Pass a copy made with .astype(x.dtype.name).")
     strides = tuple(stride // dtype.itemsize for stride in array.strides)
-    return ArrayInfo(dtype, array.shape, strides, address, on_host=on_host, writable=writable)
+    return ArrayInfo(dtype, array.shape, strides, _address(array), on_host=on_host, writable=writable)
+
+
+def _address(array: Any) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
 def _byte_strides(dtype: DType, layout: Layout) -> tuple[int, ...]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 from autofuse.frontend.arguments import ArrayInfo
@@ -11,7 +12,7 @@ from autofuse.frontend.trace import Plan, Trace
 from autofuse.ir.graph import Input
 from autofuse.ir.signature import Signature
 from autofuse.runtime.arrays import device_of, home_of, layout_of, reader_for
-from autofuse.runtime.gradients import gradient_guard
+from autofuse.runtime.gradients import gradients_for
 from autofuse.runtime.launch import Launch, bind_launch
 from autofuse.runtime.libraries import NUMPY, Gpu, Library, library_of
 from autofuse.runtime.recent import Recent
@@ -39,7 +40,7 @@ class KeptTrace:
         if gpu is None:
             return self.trace.captured
         if (library, gpu) not in self._uploaded:
-            arrays = (library.upload(a, gpu) if library_of(a) is NUMPY else a for a in self.trace.captured)
+            arrays = (library.copy_of(a, gpu) if library_of(a) is NUMPY else a for a in self.trace.captured)
             self._uploaded.setdefault((library, gpu), tuple(arrays))
         return self._uploaded[library, gpu]
 
@@ -71,9 +72,9 @@ class Route:
         home_of(name, (*leaves, *self._captured))
         self._read_captured = reader_for(self._captured)
         self._captured_layouts, _ = self._read_captured(*self._captured)
-        self._check_gradients = gradient_guard(name, trace.graph, (*leaves, *self._captured))
-        self._inputs, self._integers = _picker(trace.sources), _picker(trace.integers)
-        self._launches: Recent[tuple[int, ...], Launch] = Recent(SIZES_PER_ROUTE)
+        self._gradients = gradients_for(name, trace, (*leaves, *self._captured), self._library)
+        self._integers = operator.itemgetter(*trace.integers) if trace.integers else None
+        self._launches: Recent[Hashable, Launch] = Recent(SIZES_PER_ROUTE)
 
     def run(self, leaves: Sequence[Any], words: tuple[Any, ...], scalars: tuple[Any, ...] | None = None) -> Any:
         """The function's result, or MISS. The call that was traced passes its `scalars`, and is not checked."""
@@ -90,22 +91,25 @@ class Route:
             if trace.updated and not plan.same_overlap(words):
                 return MISS
         assert scalars is not None
-        if self._check_gradients:
-            self._check_gradients(values)
         words += scalars
-        inputs, integers = self._inputs(words), self._integers(words)
-        launch = self._launches.get(integers) or self._launches.keep(integers, self._bind(inputs, scalars))
-        outputs = launch(inputs)
+        integers = self._integers and self._integers(words)
+        launch = self._launches.get(integers) or self._launches.keep(integers, self._bind(words, scalars))
+        if self._gradients and self._gradients.are_needed(values):
+            signature = signature_of(trace, self._infos, scalars)
+            outputs = self._gradients.record(partial(launch, words), (*values, *scalars), signature)
+        else:
+            outputs = launch(words)
         if trace.updated:
             self._finish_updates(values, outputs)
         return trace.rebuild(outputs, leaves, scalars)
 
-    def _bind(self, inputs: Sequence[Any], scalars: Sequence[Any]) -> Launch:
-        graph, signature = self._trace.graph, signature_of(self._trace, self._infos, scalars)
+    def _bind(self, words: Sequence[Any], scalars: Sequence[Any]) -> Launch:
+        graph, sources = self._trace.graph, self._trace.sources
+        signature = signature_of(self._trace, self._infos, scalars)
         if not graph.outputs:
-            return lambda inputs: []
-        code = self._code_for_call(graph, signature, device_of(self._gpu), inputs)
-        return bind_launch(self._name, graph, signature, code, self._library, self._gpu)
+            return lambda words: []
+        code = self._code_for_call(graph, signature, device_of(self._gpu), [words[at] for at in sources])
+        return bind_launch(self._name, graph, signature, code, self._library, self._gpu, sources)
 
     def _finish_updates(self, values: Sequence[Any], outputs: Sequence[Any]) -> None:
         for output, position in self._trace.copies:
@@ -113,10 +117,3 @@ class Route:
         for position in self._trace.updated:
             if library := library_of(values[position]):
                 library.note_write(values[position])
-
-
-def _picker(positions: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
-    """Takes these positions from a tuple. `itemgetter` alone gives no tuple for fewer than two."""
-    if len(positions) < 2:
-        return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
-    return operator.itemgetter(*positions)

@@ -12,7 +12,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from autofuse.errors import ScheduleError
 from autofuse.ir.concretize import Concrete, Slot, concretize, varying
@@ -39,18 +39,19 @@ class _Forgetful(Protocol):
     def forget(self) -> None: ...
 
 
-_holders: WeakSet[_Forgetful] = WeakSet()
+_holders: WeakValueDictionary[int, _Forgetful] = WeakValueDictionary()
 
 
 def forget_on_change(holder: _Forgetful) -> None:
     """Enrols something that keeps the results of look-ups."""
-    _holders.add(holder)
+    _holders[id(holder)] = holder
 
 
 def database_changed() -> None:
     """Makes every function of this process look its schedules up again."""
-    for holder in list(_holders):
-        holder.forget()
+    for reference in _holders.valuerefs():  # a snapshot, where iterating would race with other threads
+        if holder := reference():
+            holder.forget()
 
 
 @dataclass(frozen=True)
