@@ -1,62 +1,88 @@
-"""Runs many random trials in parallel, and prints each failure shrunk.
+"""Runs many random trials in parallel. Each distinct failure is shrunk, and saved as a script that repeats it.
 
 python -m tests.fuzz --count 2000 --on gpu
 compute-sanitizer --tool memcheck --error-exitcode 1 python -m tests.fuzz --on gpu --exact --reductions
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
+import textwrap
 import time
 import traceback
 from multiprocessing.connection import wait
+from pathlib import Path
 
 from autofuse.runtime.devices import detect_device
 from tests.fuzz.reductions import NAMES, reduction_trial
 from tests.fuzz.shrinking import shrunk
-from tests.fuzz.trials import CPUS, GPUS, draw_unscheduled, with_schedule
+from tests.fuzz.trials import CPUS, GPUS, Hang, draw_trial
 from tests.programs import allocate_exactly
 
 DEVICES = {"cpu": CPUS, "emulator": GPUS, "both": CPUS + GPUS, "gpu": GPUS}
-TRIAL_SECONDS = 90
+TRIAL_SECONDS = 120
+SCRIPT = """{description}
+from autofuse.codegen import lower
+from autofuse.runtime.devices import detect_device
+from tests.fuzz.regressions import Argument, Function, Line, Trial
+
+trial = {trial!r}
+# print(lower(trial.schedule()).body)
+trial.check({device})
+"""
 
 
 def cause(error):
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return type(error), place.filename, place.lineno
+    """What two failures of one bug are likely to have in common."""
+    if isinstance(error, Hang):
+        return "Hang"
+    place, complaint = traceback.extract_tb(error.__traceback__)[-1], re.search(r"error\b.*|: .*", str(error))
+    words = re.findall(r"\b[a-z]{3,}\b", complaint[0] if complaint else "")[:4]
+    return "_".join([type(error).__name__, Path(place.filename).stem, place.name, *words])
 
 
 def report(job, trial, error, options, gpu):
+    deadline, kind = time.monotonic() + options.shrink, cause(error)
+
     def still_fails(smaller):
         nonlocal error
+        if time.monotonic() > deadline:
+            return False
         try:
             smaller.check(gpu)
         except Exception as other:
-            if cause(other) == cause(error):
+            if cause(other) == kind:
                 error = other
                 return True
         return False
 
-    if options.shrink and still_fails(trial):
-        signal.alarm(10 * TRIAL_SECONDS)
-        trial = shrunk(trial, still_fails)
-    details = "".join(traceback.format_exception(error, limit=-3))[-2500:]
-    print(f"--- {job} failed\n{trial}\n{details}{trial!r}\n", flush=True)
+    # One kind of crash is one bug, but wrong values may have any number of reasons.
+    path = options.out / f"{kind}{f'_{job}' if isinstance(error, AssertionError) else ''}.py"
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return print(f"--- {job} failed like {path}", flush=True)
+    signal.alarm(TRIAL_SECONDS + options.shrink)
+    trial = shrunk(trial, still_fails)
+    with contextlib.suppress(Exception):
+        if trial.choices is not None and not isinstance(error, Hang) and still_fails(trial.spelled_out()):
+            trial = shrunk(trial.spelled_out(), still_fails)
+    description = f"{trial}\n{''.join(traceback.format_exception(error, limit=-2))[-1500:]}"
+    device = 'detect_device("cuda")' if gpu else ""
+    path.write_text(SCRIPT.format(description=textwrap.indent(description, "# "), trial=trial, device=device))
+    print(f"--- {job} failed: {path}\n{description}", flush=True)
 
 
 def run(job, options, gpu):
     """Whether the trial for a seed, or for the name of a reduction, passes."""
-    trial = None
+    is_named = isinstance(job, str)
+    trial = reduction_trial(job) if is_named else draw_trial(random.Random(job), DEVICES[options.on], options.elements)
     try:
-        if isinstance(job, str):
-            trial = reduction_trial(job)
-        else:
-            dice = random.Random(job)
-            trial = draw_unscheduled(dice, DEVICES[options.on], options.elements)
-            trial = with_schedule(dice, trial)
         trial.check(gpu)
     except Exception as error:
         report(job, trial, error, options, gpu)
@@ -91,8 +117,10 @@ def main():
     parser.add_argument("--elements", type=int, default=20_000, help="the most in a function's first argument")
     parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no trial after this long")
-    parser.add_argument("--shrink", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--shrink", type=int, default=30, help="seconds for shrinking each failure")
+    parser.add_argument("--out", type=Path, default=Path("build/failures"), help="the folder for the scripts")
     options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
     jobs = [*(NAMES if options.reductions else ()), *range(options.first, options.first + options.count)]
     context, started, workers = multiprocessing.get_context("fork"), time.monotonic(), {}
     taken, passed = context.Value("i"), context.Value("i")

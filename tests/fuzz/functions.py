@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,6 +49,21 @@ class Function:
         for line in self.lines:
             tensors[line.name] = evaluate(line, tensors)
         return [(name, tensors[name]) for name in (*self.results, *(self.update or ())[1:])]
+
+    def with_arguments(self, arguments):
+        """None unless the function is well-formed and stable for these too."""
+        function = replace(self, arguments=tuple(arguments))
+        with contextlib.suppress(Unstable, ValueError, IndexError, TypeError):
+            last, target = function.expected()[-1][1], function.arguments[0]
+            if not self.update or (last.shape == target.shape and target.is_writable):
+                return function
+        return None
+
+    def resized(self, old, new):
+        return self.with_arguments(
+            replace(a, shape=tuple(new if n == old else n for n in a.shape), below=new if a.below == old else a.below)
+            for a in self.arguments
+        )
 
 
 class _Writer:

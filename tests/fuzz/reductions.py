@@ -57,4 +57,4 @@ def reduction_trial(name):
         part = s.split(rest, partials)[1]
         s.rfactor(s.reductions(), part, "global")
         s.bind(part, "grid")
-    return replace(trial, steps=tuple(s.to_json()["steps"]))
+    return replace(trial, steps=tuple(map(tuple, s.steps)))

@@ -1,14 +1,14 @@
 """Random legal schedules: choices in the search space, or sequences of primitives."""
 
-import contextlib
 from dataclasses import replace
+from functools import cached_property
 
 from autofuse.codegen import lower
 from autofuse.errors import ScheduleError
 from autofuse.ir.buffers import Stored
 from autofuse.ir.device import H100, Device
 from autofuse.ir.nest import Mode
-from autofuse.ir.schedule import Schedule
+from autofuse.ir.schedule import PRIMITIVES, Schedule
 from autofuse.space import propose
 
 # Small devices make small arrays take the paths of large ones: several waves, streaming, cache tiles.
@@ -22,59 +22,76 @@ DEVICES = {
 FACTORS = (4, 2, 8, 32, 3, 16, 1, 5, 64, 128)
 
 
-def from_the_space(random, concrete, device):
-    """The default with some knobs turned. A turn may bring up new knobs, which later turns may reach."""
-    choices, proposal = {}, propose(concrete, device)
-    for _ in range(random.choice([0, 1, 2, 4, 8, 12])):
-        if proposal.knobs:
-            name = random.choice(list(proposal.knobs))
-            turned = choices | {name: random.choice(proposal.knobs[name].options)}
-            with contextlib.suppress(ScheduleError):
-                candidate = propose(concrete, device, turned)
-                lower(candidate.schedule)
-                choices, proposal = turned, candidate
-    return proposal.schedule
+class Draft:
+    """A schedule in the making. `choices` and `steps` include the change being tried, so they reproduce a crash."""
+
+    def __init__(self, random, concretize, device):
+        self.random, self.choices, self.steps = random, None, []
+        self._concretize, self.device = concretize, device
+
+    @cached_property
+    def concrete(self):
+        return self._concretize()
+
+    @cached_property
+    def schedule(self):
+        return Schedule(self.concrete, self.device)
+
+    def turn_knobs(self):
+        """The default with some knobs turned. A turn may bring up new knobs, which later turns may reach."""
+        self.choices = {}
+        self.schedule, knobs = propose(self.concrete, self.device)
+        for _ in range(self.random.choice([0, 1, 2, 4, 8, 12])):
+            if not (names := [name for name, knob in knobs.items() if len(knob.options) > 1]):
+                break
+            name, before = self.random.choice(names), self.choices
+            self.choices = before | {name: self.random.choice(knobs[name].options)}
+            try:
+                proposal = propose(self.concrete, self.device, self.choices)
+                lower(proposal.schedule)
+                self.schedule, knobs = proposal
+            except ScheduleError:
+                self.choices = before
+
+    def attempt(self, moves, count):
+        """Random moves. One that is refused is taken back."""
+        schedule = self.schedule
+        for _ in range(count if schedule.kernels else 0):
+            before = list(schedule.kernels), list(schedule.steps), list(self.steps)
+            try:
+                self.random.choice(moves)(_Dice(self, self.random.randrange(len(schedule.kernels))))
+                lower(schedule)
+            except ScheduleError:
+                schedule.kernels, schedule.steps, self.steps = before
 
 
-def from_primitives(random, concrete, device):
-    """Random steps, of which the refused ones must leave no trace."""
-    schedule = Schedule(concrete, device)
-    for move in [random.choice(GRAPH_MOVES) for _ in range(random.choice([0, 0, 1, 2]))] + [
-        random.choice(LOOP_MOVES) for _ in range(random.randint(1, 14))
-    ]:
-        if schedule.kernels:
-            _attempt(random, schedule, move)
-    return schedule
+def from_the_space(draft):
+    draft.turn_knobs()
 
 
-def from_both(random, concrete, device):
-    """A schedule of the space, edited by hand."""
-    schedule = from_the_space(random, concrete, device)
-    for _ in range(random.randint(1, 4) if schedule.kernels else 0):
-        _attempt(random, schedule, random.choice([_reorder, _reverse, _compute_at, _cache, _share, _stream]))
-    return schedule
+def from_primitives(draft):
+    draft.attempt(GRAPH_MOVES, draft.random.choice([0, 0, 1, 2]))
+    draft.attempt(LOOP_MOVES, draft.random.randint(1, 14))
 
 
-def _attempt(random, schedule, move):
-    kernels, steps = list(schedule.kernels), list(schedule.steps)
-    try:
-        move(_Dice(random, schedule, random.randrange(len(kernels))))
-        lower(schedule)
-    except ScheduleError:
-        schedule.kernels, schedule.steps = kernels, steps
-    except Exception as error:
-        error.add_note(f"while adding {move.__name__} to:\n{schedule}")
-        raise
+def from_both(draft):
+    draft.turn_knobs()
+    draft.attempt([_reorder, _reverse, _compute_at, _cache, _share, _stream], draft.random.randint(1, 4))
 
 
 class _Dice:
     """Draws the arguments of primitives, and applies them to one kernel."""
 
-    def __init__(self, random, schedule, number):
-        self.random, self.schedule, self.number = random, schedule, number
+    def __init__(self, draft, number):
+        self.draft, self.random, self.schedule, self.number = draft, draft.random, draft.schedule, number
 
     def __getattr__(self, primitive):
-        return lambda *arguments: getattr(self.schedule, primitive)(*arguments, kernel=self.number)
+        def apply(*arguments):
+            if primitive in PRIMITIVES:
+                self.draft.steps.append((primitive, arguments, self.number))
+            return getattr(self.schedule, primitive)(*arguments, kernel=self.number)
+
+        return apply
 
     @property
     def kernel(self):

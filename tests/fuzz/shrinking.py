@@ -1,38 +1,58 @@
-"""Makes a failing trial smaller, for failures that were found outside Hypothesis."""
+"""Makes a failing trial smaller, one simplification at a time."""
 
+import contextlib
 from dataclasses import replace
 
 from tests.fuzz.arguments import Argument
 
 
 def shrunk(trial, still_fails):
-    while smaller := next(filter(still_fails, _simpler(trial)), None):
-        trial = smaller
-    return trial
+    """Goes on from the last simplification that worked, so that those that did not are seldom tried again."""
+    position, has_shrunk = 0, False
+    while True:
+        candidates = list(_simpler(trial))
+        found = next((n for n in range(position, len(candidates)) if still_fails(candidates[n])), None)
+        if found is not None:
+            trial, position, has_shrunk = candidates[found], found, True
+        elif has_shrunk:
+            position, has_shrunk = 0, False
+        else:
+            return trial
 
 
 def _simpler(trial):
     steps, function = trial.steps, trial.function
-    if steps:
-        yield replace(trial, steps=())
-    for number in reversed(range(len(steps))):
-        yield replace(trial, steps=steps[:number] + steps[number + 1 :])
+    if steps or trial.choices is not None:
+        yield replace(trial, choices=None, steps=())
     if trial.resize:
         yield replace(trial, resize=None)
     for simpler in _simpler_functions(function):
-        yield replace(trial, function=_without_dead_lines(simpler))
+        with contextlib.suppress(LookupError):
+            if simpler := _without_dead_lines(simpler).with_arguments(simpler.arguments):
+                yield replace(trial, function=simpler)
+    for number in reversed(range(len(steps))):
+        yield replace(trial, steps=steps[:number] + steps[number + 1 :])
+    for name in trial.choices or ():
+        yield replace(trial, choices={other: value for other, value in trial.choices.items() if other != name})
+    for extent in sorted({n for a in function.arguments for n in a.shape if n > 4} - {*(trial.resize or ())}):
+        if smaller := function.resized(extent, extent // 4 + 1):
+            yield replace(trial, function=smaller)
 
 
 def _simpler_functions(function):
-    results, arguments = function.results, function.arguments
+    results, arguments, lines = function.results, function.arguments, function.lines
     if function.update:
         yield replace(function, update=None)
     for result in results:
         others = tuple(name for name in results if name != result)
         if others:
             yield replace(function, results=others)
-        operands = next((line.operands for line in function.lines if line.name == result), [])
+        operands = next((line.operands for line in lines if line.name == result), [])
         yield from (replace(function, results=(*others, name)) for name in operands if name not in others)
+    for number, line in enumerate(lines):
+        for operand in line.operands if line.rule != "cast" and line.code != f"{line.name} = {line.operands[0]}" else ():
+            skipped = replace(line, rule="move", code=f"{line.name} = {operand}")
+            yield replace(function, lines=(*lines[:number], skipped, *lines[number + 1 :]))
     for number, argument in enumerate(arguments):
         plain = Argument(argument.dtype, argument.shape, below=argument.below)
         if plain != argument:
