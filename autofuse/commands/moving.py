@@ -12,7 +12,6 @@ from autofuse.store.catalog import Catalog, Selection
 from autofuse.store.errors import MissingRecordError, StoreError
 from autofuse.store.records import Best, Problem
 from autofuse.store.replay import replay
-from autofuse.store.rows import signature_label
 from autofuse.store.store import Store
 
 _SQLITE_HEADER = b"SQLite format 3\0"
@@ -70,7 +69,7 @@ def _read(file: Path) -> list[tuple[Problem, Best]]:
         try:
             replay(problem, best)
         except StoreError as error:
-            where = printable(f"{problem.name}({signature_label(problem)}) in {file}")
+            where = printable(f"{problem.name}({problem.label}) in {file}")
             raise StoreError(f"{where}: {error} Nothing was imported; take it out of the file.") from None
     return records
 

@@ -13,6 +13,7 @@ from autofuse.store.catalog import Result
 from autofuse.store.records import Json, Trial
 
 _SERIES = ("--accent", "--second", "--good", "--third", "--bad")
+_WIDEST_LINEAR = 5  # times that span more than this ratio get a logarithmic axis
 
 
 def _text(text: str) -> str:
@@ -21,15 +22,17 @@ def _text(text: str) -> str:
 
 
 def _axis(title: str, **settings: Json) -> Json:
-    return {"title": {"text": title}, **settings}
+    return {"title": {"text": title, "standoff": 10}, **settings}
 
 
 def bandwidth(results: Sequence[Result]) -> Json:
     """For each device, the speed of the tuned and default schedules and of a copy, against the bytes moved."""
     by_device: dict[str, list[Result]] = defaultdict(list)
     for result in sorted(results, key=lambda result: result.moved_bytes or 0):
-        if result.moved_bytes and result.time_us:
+        if (result.moved_bytes or 0) > 0 and result.time_us:
             by_device[result.device].append(result)
+    if not by_device:
+        return None
     traces = []
     for (device, points), colour in zip(sorted(by_device.items()), cycle(_SERIES)):
         for label, field, dash, symbol in (
@@ -54,14 +57,15 @@ def bandwidth(results: Sequence[Result]) -> Json:
                 }
             )
     layout = {
-        "xaxis": _axis("bytes moved", type="log", exponentformat="SI", ticksuffix="B", minorloglabels="complete"),
+        "xaxis": _bytes_axis([size for trace in traces for size in trace["x"]]),
         "yaxis": _axis("GB/s", rangemode="tozero", separatethousands=True, exponentformat="none"),
     }
-    return {"data": traces, "layout": layout} if traces else None
+    return {"data": traces, "layout": layout}
 
 
 def progress(trials: Mapping[int, Trial], result: Result) -> Json:
     """Each trial's time and the best so far, between the default schedule and the floor."""
+    trials = {key: trial for key, trial in trials.items() if not trial.status.is_skipped}
     timed = [(n, key, trial, trial.time_us) for n, (key, trial) in enumerate(trials.items(), 1) if trial.time_us]
     if not timed:
         return None
@@ -85,12 +89,23 @@ def progress(trials: Mapping[int, Trial], result: Result) -> Json:
     # A few very slow candidates would flatten the rest; zooming out shows them.
     low = min(min(times), result.copy_us or math.inf)
     high = max(sorted(times)[int(0.95 * len(times))], result.default_us or 0)
-    shown = [math.log10(low / 1.08), math.log10(high * 1.08)] if low > 0 else None
-    layout = {
-        "xaxis": _axis("trials", rangemode="tozero"),
-        "yaxis": _axis("µs", type="log", range=shown, minorloglabels="complete", exponentformat="none"),
-    }
-    return {"data": traces, "layout": layout}
+    return {"data": traces, "layout": {"xaxis": _axis("trials", rangemode="tozero"), "yaxis": _time_axis(low, high)}}
+
+
+def _time_axis(low: float, high: float) -> Json:
+    shown = [low / 1.06, high * 1.06]
+    if low <= 0 or high < _WIDEST_LINEAR * low:
+        return _axis("µs", range=shown, tickformat=",~g")
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 2)
+    ticks = [step * 10.0**power for power in powers for step in (1, 2, 5)]
+    return _axis("µs", type="log", range=list(map(math.log10, shown)), tickvals=ticks, tickformat=",~g")
+
+
+def _bytes_axis(sizes: Sequence[int]) -> Json:
+    low, high = math.floor(math.log2(min(sizes)) - 0.2), math.ceil(math.log2(max(sizes)) + 0.2)
+    ticks = [2**power for power in range(max(low, 0), high + 1, math.ceil((high - low) / 6))]
+    shown = [power * math.log10(2) for power in (low, high)]
+    return _axis("bytes moved", type="log", range=shown, tickvals=ticks, ticktext=list(map(figures.size, ticks)))
 
 
 def _line(name: str, x: list[int], y: list[float], colour: str, dash: str, width: float) -> Json:

@@ -12,12 +12,13 @@ from autofuse.dashboard import analysis, charts, listings
 from autofuse.store.catalog import ORDERS, Catalog, Result, Run, Selection
 from autofuse.store.errors import StoreError
 from autofuse.store.records import Best, Problem, Trial
-from autofuse.store.replay import Replay, replay
+from autofuse.store.replay import Replay, all_choices, replay
 
 _PAGE_ROWS = 100
 _MOST_SHAPES = 500
 _MOST_TRIALS = 3000
-_LEADERS = 12
+_MOST_RUNNING = 8
+_LEADERS = 8
 
 pages = Blueprint("pages", __name__)
 
@@ -62,6 +63,7 @@ def overview() -> str:
         "overview.html",
         results=catalog.results(selection, order, reverse=reverse, limit=_PAGE_ROWS, offset=(page - 1) * _PAGE_ROWS),
         totals=totals,
+        running=catalog.running(_MOST_RUNNING),
         devices=catalog.devices(),
         order=order,
         reverse=reverse,
@@ -79,6 +81,7 @@ def workload(workload_id: int) -> str:
         abort(404, f"There is no workload {workload_id}.")
     return render_template(
         "workload.html",
+        names=list(dict.fromkeys(result.workload for result in results)),
         results=results,
         totals=_catalog().totals(selection),
         chart=charts.bandwidth(results),
@@ -102,13 +105,14 @@ def search(shape_id: int) -> str:
     result, runs = catalog.result(shape_id), catalog.searches(shape_id)
     trials, best = catalog.trials(shape_id, _MOST_TRIALS), catalog.best(shape_id)
     leaders = [(key, trial) for key, trial in analysis.fastest(trials)[:_LEADERS] if trial.time_us]
-    winning = (best and best.choices) or (leaders[0][1].choices if leaders else {})
+    winning = (best and all_choices(catalog.problem(shape_id), best)) or (leaders[0][1].choices if leaders else {})
     return render_template(
         "search.html",
         result=result,
         runs=runs,
         state=_state(result, runs),
-        shown=len(trials),
+        shown=sum(not trial.status.is_skipped for trial in trials.values()),
+        candidates=len(trials),
         chart=charts.progress(trials, result),
         knobs=analysis.knobs(trials.values()),
         winning=winning,
@@ -171,7 +175,11 @@ def schedule(shape_id: int) -> str:
         side=side,
         other=other,
         reference=reference,
-        trials=analysis.fastest(catalog.trials(shape_id, _MOST_TRIALS)),
+        trials=[
+            (key, trial)
+            for key, trial in analysis.fastest(catalog.trials(shape_id, _MOST_TRIALS))
+            if not trial.status.is_skipped or str(key) in (side.key, reference.key)
+        ],
         code={} if theirs else {title: listings.highlighted(*listing) for title, listing in ours.items()},
         diffs={title: listings.side_by_side(ours[title][0], *theirs[title]) for title in ours if theirs},
     )

@@ -54,4 +54,4 @@ def export_study(result: Result, trials: Mapping[int, Trial], path: Path) -> Non
 def _state(status: Status) -> TrialState:
     if status == Status.OK:
         return TrialState.COMPLETE
-    return TrialState.PRUNED if status in (Status.ILLEGAL, Status.DUPLICATE) else TrialState.FAIL
+    return TrialState.PRUNED if status.is_skipped else TrialState.FAIL

@@ -224,6 +224,12 @@ class Catalog:
         found = self._all(query.where(_has_id(searches.c.shape_id, shape_id)).order_by(searches.c.id))
         return [Run(**row._asdict()) for row in found]
 
+    def running(self, limit: int) -> list[Result]:
+        """The shapes that are being searched now."""
+        is_live = searches.c.outcome.is_(None) & (searches.c.updated_at > datetime.now(UTC) - _SILENCE)
+        query = _results().where(results.c.shape_id.in_(select(searches.c.shape_id).where(is_live)))
+        return [_result(row) for row in self._all(query.order_by(results.c.shape_id).limit(limit))]
+
     def trials(self, shape_id: int, limit: int | None = None) -> dict[int, Trial]:
         """The latest trials of a shape by id, oldest first, without their steps.
 

@@ -25,7 +25,7 @@ def dumps(records: Iterable[tuple[Problem, Best]]) -> str:
         entry = {"name": problem.name, "graph": graph, "schedules": []}
         workloads.setdefault((problem.name, json.dumps(graph)), entry)["schedules"].append(
             {
-                "shape": rows.signature_label(problem),  # for the reader only
+                "shape": problem.label.replace("×", "x"),  # for the reader only
                 "device": asdict(problem.device),
                 "signature": problem.signature.to_json(),
                 "arguments": problem.arguments,

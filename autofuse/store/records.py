@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from autofuse.store.labels import shape_label
+
 if TYPE_CHECKING:
     from autofuse.ir.device import Device
     from autofuse.ir.graph import Graph
@@ -30,6 +32,10 @@ class Problem:
     device: Device
     arguments: Json = None
 
+    @property
+    def label(self) -> str:
+        return shape_label(self.graph, self.signature)
+
 
 @dataclass(frozen=True)
 class Best:
@@ -37,7 +43,7 @@ class Best:
 
     steps: Json
     version: str  # of the compiler that timed it; under any other the times are stale
-    choices: Choices | None = None  # None for a schedule written by hand
+    choices: Choices | None = None  # those not left to their defaults; None for a schedule written by hand
     time_us: float | None = None
     default_us: float | None = None
     copy_us: float | None = None  # a plain copy of `moved_bytes`: the floor
@@ -83,6 +89,11 @@ class Status(StrEnum):
     TIMEOUT = "timeout"
     OUT_OF_MEMORY = "out_of_memory"
     LOST = "lost"  # its worker or node died
+
+    @property
+    def is_skipped(self) -> bool:
+        """Whether the candidate was dropped before compiling. Such a one is recorded, but counts as no trial."""
+        return self in (Status.ILLEGAL, Status.DUPLICATE)
 
 
 @dataclass(frozen=True)

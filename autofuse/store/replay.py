@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from autofuse.codegen import Program, loop_nest, lower
+from autofuse.errors import ScheduleError
 from autofuse.ir.concretize import concretize
 from autofuse.ir.schedule import Schedule
-from autofuse.space import propose
+from autofuse.space import Proposal, propose
 from autofuse.store import rows
 from autofuse.store.records import Best, Choices, Problem, Trial
 
@@ -50,8 +52,23 @@ def replay(problem: Problem, record: Best | Trial | None) -> Replay:
     with rows.decoding("This schedule", "does not replay"):
         concrete = concretize(problem.graph, problem.signature)
         if record is not None and record.steps is not None:
-            schedule, choices = Schedule.from_json(concrete, problem.device, record.steps), record.choices
+            schedule = Schedule.from_json(concrete, problem.device, record.steps)
+            choices = all_choices(problem, record) if isinstance(record, Best) else record.choices
         else:
             proposal = propose(concrete, problem.device, (record and record.choices) or {})
-            schedule, choices = proposal.schedule, {name: knob.value for name, knob in proposal.knobs.items()}
+            schedule, choices = proposal.schedule, _values(proposal)
         return Replay(problem, schedule, choices, lower(schedule))
+
+
+def all_choices(problem: Problem, best: Best) -> Choices | None:
+    """Its choices with the defaults filled in, if they still lead to its steps."""
+    if best.choices is not None:
+        with suppress(ScheduleError):
+            proposal = propose(concretize(problem.graph, problem.signature), problem.device, best.choices)
+            if rows.encode(proposal.schedule.to_json()) == rows.encode(best.steps):
+                return _values(proposal)
+    return best.choices
+
+
+def _values(proposal: Proposal) -> Choices:
+    return {name: knob.value for name, knob in proposal.knobs.items()}

@@ -16,7 +16,7 @@ from sqlalchemy import Row, func, select
 from autofuse.ir.device import Device
 from autofuse.ir.graph import Graph
 from autofuse.ir.serialize import graph_from_json
-from autofuse.ir.signature import MAX_ALIGNMENT, Layout, Signature
+from autofuse.ir.signature import Signature
 from autofuse.store import tables
 from autofuse.store.errors import StoreError, StoreWarning
 from autofuse.store.records import Best, Json, Problem, Status, Trial
@@ -57,23 +57,6 @@ def signature_key(signature: Signature) -> str:
     """Spelled out here, and not hashed from `to_json`, because stored keys must never change."""
     layouts = [[list(layout.shape), list(layout.strides), layout.alignment] for layout in signature.layouts]
     return hashlib.sha256(json.dumps([layouts, list(signature.integers)]).encode()).hexdigest()[:32]
-
-
-def signature_label(problem: Problem) -> str:
-    """The arguments as people read them: `bfloat16[64, 4096], float32[4096]`."""
-    dtypes = [node.dtype.value for node in problem.graph.arrays]
-    layouts = zip(dtypes, problem.signature.layouts, strict=True)
-    labels = [f"{dtype}{list(layout.shape)}{_peculiarities(layout)}" for dtype, layout in layouts]
-    return ", ".join(labels + [str(integer) for integer in problem.signature.integers])
-
-
-def _peculiarities(layout: Layout) -> str:
-    dense, row_major = 1, True
-    for size, stride in zip(reversed(layout.shape), reversed(layout.strides), strict=True):
-        row_major &= size == 1 or stride == dense
-        dense *= size
-    strides = "" if row_major else f" strides {list(layout.strides)}"
-    return strides + ("" if layout.alignment >= MAX_ALIGNMENT else f" aligned {layout.alignment}")
 
 
 def values(record: Best | Trial) -> dict[str, Any]:

@@ -110,10 +110,9 @@ class Store:
 
     def add_trials(self, search: int, trials: Sequence[Trial], seconds: float, outcome: str | None = None) -> None:
         """Save a batch of trials and the search's running time. An `outcome` says why it ended, and ends it."""
+        count = searches.c.trials + sum(not trial.status.is_skipped for trial in trials)
         progress = update(searches).where(searches.c.id == search)
-        progress = progress.values(
-            trials=searches.c.trials + len(trials), seconds=seconds, outcome=outcome, updated_at=datetime.now(UTC)
-        )
+        progress = progress.values(trials=count, seconds=seconds, outcome=outcome, updated_at=datetime.now(UTC))
         with self._database.writing() as connection:
             if not connection.execute(progress).rowcount:
                 raise self._database.refusal("this search was deleted while it ran. Run the command again.")
@@ -189,7 +188,7 @@ def _register(connection: Connection, problem: Problem, refresh: bool = True) ->
     parents = {"workload_id": workload.id, "device_id": _device(connection, problem.device, refresh)}
     details = {
         "name": problem.name,
-        "label": rows.signature_label(problem),
+        "label": problem.label,
         "signature": rows.encode(problem.signature.to_json()),
         "graph": None if graph == workload.graph else graph,
     }

@@ -13,6 +13,7 @@ import pytest
 
 from autofuse import cli
 from autofuse.store import exchange
+from autofuse.store.catalog import Catalog
 from autofuse.store.store import Store
 from tests.store.history import MARKUP, fill
 from tests.store.samples import best, problem, sql
@@ -202,7 +203,7 @@ def test_a_search_becomes_an_optuna_study(autofuse, filled):
     for _ in range(2):
         url = autofuse("export", 1, "--optuna", "study.db").err.split()[-1]
     study = optuna.load_study(study_name=None, storage=url)
-    assert (study.best_value, study.best_params) == (10.0, filled.best(problem(64)).choices)
+    assert (study.best_value, study.best_params) == (10.0, Catalog().trial(3)[1].choices)
     assert [trial.state.name for trial in study.trials] == ["COMPLETE"] * 6 + ["FAIL"]
     assert "Cannot write a study" in autofuse("export", 1, "--optuna", "no/folder.db").err
 

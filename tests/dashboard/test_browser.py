@@ -79,6 +79,7 @@ def test_from_the_overview_to_why_a_schedule_won(page, filled):
     page.get_by_role("link", name="float32[64, 256]").click()
     expect(page.locator(".plot .scatterlayer .point")).to_have_count(6)
     expect(page.locator(".knobs .chosen").first).to_contain_text("10.0 µs")
+    expect(page.locator("tr:has(.badge.good) td").first).to_have_text("3")
     expect(page.locator("#failures")).to_contain_text("crashed")
 
     page.locator(".plot .scatterlayer .point").nth(3).click(force=True)
@@ -95,14 +96,17 @@ def test_from_the_overview_to_why_a_schedule_won(page, filled):
 def test_the_search_page_follows_a_running_search(page):
     store = Store()
     search = store.begin_search(problem(), compiler_version())
-    page.goto("/shapes/1/search")
-    expect(page.locator(".badge.live")).to_be_visible()
+    page.goto("/")
+    page.locator(".running a").click()
+    expect(page.locator("h2 .badge.live")).to_be_visible()
 
     store.add_trials(search, [trial(30.0), trial(20.0)], 1.0)
     expect(page.locator(".plot .scatterlayer .point")).to_have_count(2)
     store.add_trials(search, [trial(10.0)], 2.0, "budget")
     expect(page.locator(".plot .scatterlayer .point")).to_have_count(3)
     expect(page.locator(".badge.live")).to_have_count(0)
+    page.goto("/")
+    expect(page.locator(".running")).to_have_count(0)
 
 
 def test_a_models_fusions_are_ranked_by_their_share_of_the_step(page, filled):

@@ -1,6 +1,7 @@
 """A database as tuning leaves it, made without tuning: real schedules from the space, with invented times."""
 
 import random
+from contextlib import suppress
 from dataclasses import replace
 
 from autofuse.errors import ScheduleError
@@ -32,12 +33,26 @@ def candidates(wanted, count, seed=0):
     raise AssertionError(f"the space gave only {len(found)} schedules")
 
 
+def _values(proposal):
+    return {name: knob.value for name, knob in proposal.knobs.items()}
+
+
+def _without_defaults(wanted, trial):
+    """A stored schedule names only the choices that it needs."""
+    concrete, named = concretize(wanted.graph, wanted.signature), trial.choices
+    for name in trial.choices:
+        fewer = {knob: value for knob, value in named.items() if knob != name}
+        with suppress(ScheduleError):
+            named = fewer if _values(propose(concrete, wanted.device, fewer)) == trial.choices else named
+    return named
+
+
 def record_search(store, wanted, times, version=None):
     """Stores one trial for each time, the default's first, and the fastest as the best."""
     version = version or compiler_version()
     trials = [
         Trial(
-            {name: knob.value for name, knob in proposal.knobs.items()},
+            _values(proposal),
             Status.OK,
             time_us,
             "sample" if number else "default",
@@ -50,7 +65,8 @@ def record_search(store, wanted, times, version=None):
     failed = Trial(trials[0].choices, Status.CRASHED, error=f"illegal address {MARKUP}")
     store.add_trials(store.begin_search(wanted, version), [*trials, failed], 1.0, "budget")
     winner, moved = min(trials, key=lambda trial: trial.time_us), concretize(wanted.graph, wanted.signature).moved_bytes
-    store.offer(wanted, Best(winner.steps, version, winner.choices, winner.time_us, times[0], 8.0, moved, 40, 2048))
+    named = _without_defaults(wanted, winner)
+    store.offer(wanted, Best(winner.steps, version, named, winner.time_us, times[0], 8.0, moved, 40, 2048))
 
 
 def fill(address):

@@ -104,6 +104,20 @@ def test_a_search_resumes_from_the_trials_of_its_compiler_version(store):
     ]
 
 
+def test_candidates_dropped_before_compiling_are_kept_but_not_counted(store, catalog):
+    store.add_trials(store.begin_search(problem(), "1"), [trial(), Trial({}, Status.DUPLICATE)], 1.0)
+    assert (catalog.result(1).trials, len(catalog.trials(1))) == (1, 2)
+
+
+def test_a_label_counts_repeats_and_names_what_is_unusual():
+    builder = Builder()
+    graph = builder.finish([Output(builder.input(DType.FLOAT16, (4, 8))) for _ in range(4)])
+    plain, odd = Layout.dense((4, 8)), Layout((4, 8), (1, 4), alignment=2)
+    assert replace(problem(), graph=graph, signature=Signature((plain, plain, odd, plain))).label == (
+        "2 × float16[4, 8], float16[4, 8] strides [1, 4] aligned 2, float16[4, 8]"
+    )
+
+
 def test_any_text_is_kept_as_text(store, catalog):
     name = "é'); DROP TABLE af_shapes; -- 100% :x"
     search = store.begin_search(problem(name=name), "1")

@@ -20,13 +20,13 @@ function themed(variable) {
 async function draw(element) {
   await loadPlotly();
   const { data, layout } = JSON.parse(element.dataset.figure, (key, value) => (key === "color" ? themed(value) : value));
-  const axis = { gridcolor: themed("--rule"), zeroline: false, automargin: true };
+  const axis = { gridcolor: themed("--rule"), zeroline: false, ticklabelstandoff: 6, automargin: true };
   const look = {
     xaxis: { ...axis, ...layout.xaxis },
     yaxis: { ...axis, ...layout.yaxis },
     font: { family: themed("--sans"), size: 12, color: themed("--muted") },
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
-    margin: { l: 64, r: 24, t: 36, b: 48 },
+    margin: { l: 64, r: 24, t: 36, b: 64 },
     hoverlabel: { namelength: -1 },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
