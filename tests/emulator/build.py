@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
-RUNTIME = ("threads.cpp", "memory.cpp", "main.cpp")
+RUNTIME = ("threads.cpp", "memory.cpp", "mailboxes.cpp", "main.cpp")
 COMPILER = ["g++", "-std=c++17", "-pipe", "-g1", "-fcf-protection=none", f"-I{HERE}"]
 SANITIZE = "-fsanitize=address,alignment,bounds,signed-integer-overflow,shift-exponent,integer-divide-by-zero"
 KERNEL_OPTIONS = [

@@ -18,9 +18,12 @@ AF_INLINE void af_store_last(void* address, const uint32_t* w) {
   *(AfVector*)address = vector;
 }
 
+AF_INLINE void af_prefetch(const void* address) { machine::check_inside(address, __builtin_return_address(0)); }
+
 AF_INLINE float af_flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
 AF_INLINE float af_approx_exp2(float x) { return af_flushed(exp2f(af_flushed(x))); }
 AF_INLINE float af_approx_reciprocal(float x) { return af_flushed(1 / af_flushed(x)); }
+AF_INLINE float af_approx_rsqrt(float x) { return rsqrtf(af_flushed(x)); }
 
 // On the device, NaN wins and comes out positive, and -0 is less than +0.
 AF_INLINE float af_device_nan() { return __uint_as_float(0x7fffffff); }
@@ -39,4 +42,7 @@ AF_INLINE uint32_t af_pair_bfloat16(float low, float high) { return af_host_bflo
 AF_INLINE void af_cluster_announce() { machine::cluster_arrive(false); }
 AF_INLINE void af_cluster_wait(CALLER) { machine::cluster_wait(line); }
 AF_INLINE void af_cluster_barrier(CALLER) { machine::cluster_arrive(true), machine::cluster_wait(line); }
+AF_INLINE void af_open_mailbox(uint64_t* mailbox, CALLER) { *mailbox = 0, machine::open_mailbox(mailbox, line); }
+AF_INLINE void af_send_word(uint32_t* place, int rank, uint64_t* mailbox, uint32_t word, CALLER) { machine::send_word(place, rank, mailbox, word, line); }
+AF_INLINE void af_receive(uint64_t* mailbox, int bytes, uint32_t phase, CALLER) { machine::receive(mailbox, bytes, phase, line); }
 template <class T> AF_INLINE void af_send(T* place, int rank, T value) { *(T*)machine::in_block(place, rank) = value; }

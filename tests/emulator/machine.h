@@ -15,6 +15,11 @@ void warp_barrier(unsigned mask, int line);
 Word shuffle(unsigned mask, Word value, unsigned from_lane, int line);
 void cluster_arrive(bool releases);
 void cluster_wait(int line);
+void open_mailbox(void* mailbox, int line);
+void send_word(void* place, unsigned rank, void* mailbox, unsigned word, int line);
+void receive(void* mailbox, unsigned bytes, unsigned phase, int line);
+
+void check_inside(const void* address, void* code);  // of an array, without reading it
 
 unsigned cluster_rank();
 unsigned char* shared_memory();

@@ -41,15 +41,6 @@ std::string describe(uint32_t site) {
     return path.substr(path.rfind('/') + 1);
 }
 
-bool precedes(const Moment& earlier, const Moment& later) {
-    if (earlier.launch != later.launch) return true;
-    if (earlier.cluster != later.cluster) return false;
-    if (later.cluster_acquires > earlier.cluster_arrivals) return true;
-    if (earlier.block != later.block) return false;
-    if (earlier.thread == later.thread || later.block_barriers > earlier.block_barriers) return true;
-    return earlier.thread / 32 == later.thread / 32 && later.warp_barriers > earlier.warp_barriers;
-}
-
 bool settled(Access access) { return !access.moment || precedes(moments[access.moment], now()); }
 
 // The scope of the barrier that would order `access` before the running thread.
@@ -81,7 +72,7 @@ void record(const Buffer& buffer, size_t byte, Access access, bool writes) {
     }
 }
 
-void check(uintptr_t address, size_t bytes, bool writes, void* code) {
+void check(uintptr_t address, size_t bytes, bool writes, void* code, uint32_t delivery = 0) {
     if (address < lowest || address >= highest) return;
     for (const Buffer& buffer : buffers) {
         const size_t first = address - uintptr_t(buffer.start);
@@ -92,15 +83,37 @@ void check(uintptr_t address, size_t bytes, bool writes, void* code) {
                  writes ? "write" : "read", bytes, ptrdiff_t(first), buffer.name.c_str(), buffer.bytes);
         if (writes && buffer.use == Use::read_only)
             fail("%s: write to %s, which is read-only", describe(site).c_str(), buffer.name.c_str());
-        if (buffer.use == Use::shared && buffer.block != now().block) note_remote_access(buffer.rank);
+        if (buffer.use == Use::shared && buffer.block != now().block && !delivery) note_remote_access(buffer.rank);
         if (!buffer.history) return;
         if (!moment_number()) moment_number() = moments.size(), moments.push_back(now());
-        for (size_t byte = first; byte < first + bytes; ++byte) record(buffer, byte, {moment_number(), site}, writes);
+        const Access access = {delivery ? delivery : moment_number(), site};
+        for (size_t byte = first; byte < first + bytes; ++byte) record(buffer, byte, access, writes);
         return;
     }
 }
 
 }  // namespace
+
+bool precedes(const Moment& earlier, const Moment& later) {
+    if (earlier.launch != later.launch) return true;
+    if (earlier.cluster != later.cluster) return false;
+    if (earlier.mailbox) return has_arrived(earlier);
+    if (later.cluster_acquires > earlier.cluster_arrivals) return true;
+    if (earlier.block != later.block) return later.known[rank_of(earlier.block)] > earlier.block_barriers;
+    if (earlier.thread == later.thread || later.block_barriers > earlier.block_barriers) return true;
+    return earlier.thread / 32 == later.thread / 32 && later.warp_barriers > earlier.warp_barriers;
+}
+
+void record_delivery(void* address, const Moment& delivery, void* code) {
+    moments.push_back(delivery);
+    check(uintptr_t(address), 4, true, code, moments.size() - 1);
+}
+
+void check_inside(const void* address, void* code) {
+    for (const Buffer& buffer : buffers)
+        if (uintptr_t(address) - uintptr_t(buffer.start) < buffer.bytes) return;
+    fail("%s: out of bounds: a prefetch outside every array", describe(to_site(code)).c_str());
+}
 
 unsigned char* allocate(const std::string& name, Use use, size_t bytes, size_t offset, uint32_t block, uint32_t rank) {
     const size_t total = MARGIN + offset + bytes + MARGIN;

@@ -43,14 +43,36 @@ extern "C" __global__ void rotate(const float* in, float* out, long long bug) {
     if (bug != 23) machine::cluster_wait(__LINE__);
     out[blockIdx.x * 8 + t] = box[t + 8 * (bug == 24)];
 }
+
+extern "C" __global__ void mail(const float* in, float* out, long long bug) {
+    unsigned char* mailboxes = machine::shared_memory();
+    const unsigned t = threadIdx.x, rank = machine::cluster_rank();
+    if (t == 0) machine::open_mailbox(mailboxes, __LINE__), machine::open_mailbox(mailboxes + 8, __LINE__);
+    machine::cluster_arrive(false);
+    if (bug != 30) machine::cluster_wait(__LINE__);
+    float total = 0;
+    for (int row = 0; row < 8; ++row) {
+        const int side = bug == 31 ? 0 : row % 2;
+        float* parts = (float*)(mailboxes + 16) + 4 * (bug == 32 ? 0 : side);
+        if (bug != 33) __syncthreads();
+        const unsigned word = __float_as_uint(in[blockIdx.x * 8 + row]);
+        if (t < 4) machine::send_word(parts + rank, t, mailboxes + 8 * side, word, __LINE__);
+        if (bug == 34) total += parts[0];
+        const int phase = bug == 35 ? 0 : bug == 31 ? row % 2 : row / 2 % 2;
+        if (bug != 36 || row < 7) machine::receive(mailboxes + 8 * side, 16 + 4 * (bug == 37), phase, __LINE__);
+        if (row == t && bug != 36) total = parts[0] + parts[1] + parts[2] + parts[3];
+    }
+    out[blockIdx.x * 8 + t] = total;
+}
 """
-ROW_SUMS = [Launch(3, 40, shared_bytes=8), Launch(0, 8)]
+ROW_SUMS = [Launch(3, 40, shared_bytes=8)]
 ROTATE = [Launch(0, 40), Launch(8, 8, cluster=4, shared_bytes=64)]
+MAIL = [Launch(0, 40), *[Launch(blocks, 8, cluster=4, shared_bytes=48) for blocks in (0, 8)]]
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    executable = build(SOURCE, ["row_sums", "rotate"], tmp_path_factory.mktemp("emulator"))
+    executable = build(SOURCE, ["row_sums", "rotate", "mail"], tmp_path_factory.mktemp("emulator"))
 
     def run(launches, bug=0):
         shape, size = ((6, 160), 6) if launches is ROW_SUMS else ((2, 4, 8), 64)
@@ -69,6 +91,11 @@ def test_shuffles_and_barriers_in_a_block_with_a_partial_warp(run):
 def test_blocks_of_a_cluster_write_to_each_other(run):
     x, out = run(ROTATE)
     np.testing.assert_array_equal(out, np.roll(x, 1, axis=1).ravel())
+
+
+def test_blocks_exchange_through_two_mailboxes_in_turn(run):
+    x, out = run(MAIL)
+    np.testing.assert_array_equal(out, np.broadcast_to(x.sum(axis=1, keepdims=True), x.shape).ravel())
 
 
 @pytest.mark.parametrize(
@@ -91,6 +118,14 @@ def test_blocks_of_a_cluster_write_to_each_other(run):
         (ROTATE, 22, "data race"),
         (ROTATE, 23, "data race"),
         (ROTATE, 24, "depends on thread order or on unwritten memory"),
+        (MAIL, 30, "before it is known to be open"),
+        (MAIL, 31, "during another use"),
+        (MAIL, 32, "data race"),
+        (MAIL, 33, "during another use"),
+        (MAIL, 34, "data race"),
+        (MAIL, 35, "waits for phase 0"),
+        (MAIL, 36, "may exit while words are on their way"),
+        (MAIL, 37, "divergent mailbox"),
     ],
     ids=lambda value: "" if isinstance(value, list) else str(value),
 )

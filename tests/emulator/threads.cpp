@@ -65,15 +65,6 @@ __attribute__((noipa)) void transfer(Context from, Context to) {
 Block& own_block() { return blocks[cluster_rank()]; }
 Warp& own_warp() { return own_block().warps[place.thread.x / 32]; }
 
-template <class Condition>
-void wait_until(const char* what, int line, Condition ready) {
-    running->waits_at = what;
-    running->line = line;
-    progress = true;
-    while (!ready()) transfer(running->context, scheduler);
-    progress = true;
-}
-
 void fiber_main() {
     for (;;) {
         transfer(running->context, scheduler);
@@ -162,10 +153,19 @@ void run_cluster(uint32_t launch, uint32_t cluster, bool backwards) {
     for (uint32_t rank = 0; rank < shape.cluster; ++rank)
         if (blocks[rank].waits_done < blocks[rank].waits_needed)
             fail("the block of rank %u may exit while another block still uses its shared memory", rank);
+    close_mailboxes();
     release_shared_memory();
 }
 
 }  // namespace
+
+void wait_until(const char* what, int line, const std::function<bool()>& ready) {
+    running->waits_at = what;
+    running->line = line;
+    progress = true;
+    while (!ready()) transfer(running->context, scheduler);
+    progress = true;
+}
 
 void run(int kernel, const Launch& launch, const Word* words, bool backwards, unsigned char poison) {
     static uint32_t launches;
@@ -185,9 +185,10 @@ void fail(const char* format, ...) {
     _exit(1);
 }
 
-const Moment& now() { return running->moment; }
+Moment& now() { return running->moment; }
 uint32_t& moment_number() { return running->moment_number; }
-unsigned cluster_rank() { return place.block.x % shape.cluster; }
+uint32_t rank_of(uint32_t block) { return block % shape.cluster; }
+unsigned cluster_rank() { return rank_of(place.block.x); }
 unsigned char* shared_memory() { return own_block().shared; }
 
 void* in_block(const void* shared_address, unsigned rank) {

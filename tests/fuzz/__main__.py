@@ -72,7 +72,7 @@ def report(job, trial, error, options, gpu):
     with contextlib.suppress(Exception):
         if trial.choices is not None and not isinstance(error, Hang) and still_fails(trial.spelled_out()):
             trial = shrunk(trial.spelled_out(), still_fails)
-    description = f"{trial}\n{''.join(traceback.format_exception(error, limit=-2))[-1500:]}"
+    description = f"{trial}\n{''.join(traceback.format_exception(error, limit=-2, chain=False))[-1500:]}"
     device = 'detect_device("cuda")' if gpu else ""
     path.write_text(SCRIPT.format(description=textwrap.indent(description, "# "), trial=trial, device=device))
     print(f"--- {job} failed: {path}\n{description}", flush=True)

@@ -14,7 +14,7 @@ from autofuse.space import propose
 # Small devices make small arrays take the paths of large ones: several waves, streaming, cache tiles.
 DEVICES = {
     "h100": H100,
-    "small gpu": replace(H100, processors=2, shared_bytes=2**14, cache_bytes=2**13),
+    "small gpu": replace(H100, processors=2, shared_bytes=2**16, cache_bytes=2**13),
     "turing": Device("cuda", "Tesla T4", 75, 40, 2**16, 1, 2**22),
     "cpu": Device("cpu", "wide", processors=16, vector_bytes=64),
     "small cpu": Device("cpu", "narrow", processors=3, cache_bytes=2**13),

@@ -50,7 +50,9 @@ def _simpler_functions(function):
         operands = next((line.operands for line in lines if line.name == result), [])
         yield from (replace(function, results=(*others, name)) for name in operands if name not in others)
     for number, line in enumerate(lines):
-        for operand in line.operands if line.rule != "cast" and line.code != f"{line.name} = {line.operands[0]}" else ():
+        for operand in (
+            line.operands if line.rule != "cast" and line.code != f"{line.name} = {line.operands[0]}" else ()
+        ):
             skipped = replace(line, rule="move", code=f"{line.name} = {operand}")
             yield replace(function, lines=(*lines[:number], skipped, *lines[number + 1 :]))
     for number, argument in enumerate(arguments):
