@@ -5,13 +5,10 @@ import json
 import os
 import subprocess
 import sys
-import warnings
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 
-from autofuse import cli
 from autofuse.store import exchange
 from autofuse.store.catalog import Catalog
 from autofuse.store.store import Store
@@ -19,29 +16,6 @@ from tests.store.history import MARKUP, fill
 from tests.store.samples import best, problem, sql
 
 COMMANDS = ["tune", "ls", "show", "bench", "rm", "export", "import", "dashboard"]
-
-
-class Ran(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def autofuse(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["autofuse", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        out, err = capsys.readouterr()
-        return (
-            Ran(1, out, err + stop.value.code) if isinstance(stop.value.code, str) else Ran(stop.value.code, out, err)
-        )
-
-    return run
 
 
 @pytest.fixture

@@ -1,16 +1,43 @@
 """Migrations give the schema in `tables`, and what earlier releases wrote still opens whole."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from autofuse.store import migrate, tables
+from autofuse.store import exchange, migrate, tables
+from autofuse.store.catalog import Catalog, Selection
 from autofuse.store.errors import StoreError
+from autofuse.store.replay import replay
 from autofuse.store.store import Store
 from tests.store.samples import best, connected, look_up, problem, sql
+
+FIXTURES = Path(__file__).parent / "fixtures"
+REVISIONS = [f"{number:04}" for number in range(1, int(tables.REVISION) + 1)]
+
+pytestmark = pytest.mark.filterwarnings("error::autofuse.store.errors.StoreWarning")
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+def test_a_database_of_every_schema_opens_whole(revision, private_database):
+    shutil.copy(FIXTURES / f"{revision}.db", private_database)
+    counts = "SELECT (SELECT count(*) FROM autofuse_results), (SELECT count(*) FROM autofuse_trials)"
+    [(shapes, trials)] = sql(private_database, counts)
+    store, catalog = Store(), Catalog()
+
+    results, schedules = catalog.results(Selection()), catalog.schedules(Selection())
+    assert len(results) == shapes == len(schedules) + len(store.missed())
+    assert sum(len(catalog.trials(result.shape_id)) for result in results) == trials > 0
+    assert catalog.models()[0].fused_us > 0
+    for each, record in schedules.values():
+        found = look_up(private_database, each)[0]
+        assert (found.exact, found.best) == (True, record)
+        assert replay(each, record).launches
+    exported = exchange.loads((FIXTURES / f"{revision}.json").read_bytes(), revision)
+    assert exchange.dumps(exported) == exchange.dumps(schedules.values())
 
 
 def test_the_migrations_build_exactly_the_declared_tables(any_database):
