@@ -9,13 +9,14 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from autofuse.api.cases import Case, cases_of, device_for, only_case
-from autofuse.api.scheduling import HandSchedule
+from autofuse.api.scheduling import Found, HandSchedule
 from autofuse.errors import AutofuseError
+from autofuse.ir.concretize import concretize
 from autofuse.ir.device import H100, Device
 from autofuse.runtime.devices import cuda_available
 from autofuse.runtime.errors import ArgumentError
 from autofuse.runtime.function import TracedFunction
-from autofuse.runtime.selection import Lookup, Selector, database_changed
+from autofuse.runtime.selection import Selector, database_changed
 
 if TYPE_CHECKING:
     from autofuse.api.workloads import Workload
@@ -43,19 +44,21 @@ class Jit:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._traced.call(args, kwargs)
 
-    def lookup(self, /, *args: Any, target: Target = None, **kwargs: Any) -> Lookup:
+    def lookup(self, /, *args: Any, target: Target = None, **kwargs: Any) -> Found:
         """What a call would run: its `origin`, `schedule`, `source` and `time_us`. Reads the database afresh."""
         target, kwargs = _split_target(target, kwargs)
         device = device_for(self.name, args, kwargs, target)
         case = only_case(self._traced, args, kwargs, device.target)
         self._traced.forget()  # so that the next call agrees, even if another process has tuned meanwhile
-        return self._selector.select(case.trace.graph, case.signature, device)
+        found = self._selector.select(case.trace.graph, case.signature, device)
+        return Found(**vars(found), new_schedule=functools.partial(HandSchedule, self.name, self.__wrapped__, case))
 
     def schedule(self, /, *args: Any, target: Target = None, **kwargs: Any) -> HandSchedule:
         """Serial loops to transform by hand. Where there is no GPU, the target "cuda" is an H100."""
         target, kwargs = _split_target(target, kwargs)
         device = H100 if target == "cuda" and not cuda_available() else device_for(self.name, args, kwargs, target)
-        return HandSchedule(self.name, self.__wrapped__, only_case(self._traced, args, kwargs, device.target), device)
+        case = only_case(self._traced, args, kwargs, device.target)
+        return HandSchedule(self.name, self.__wrapped__, case, concretize(case.trace.graph, case.signature), device)
 
     def tune(
         self,

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import textwrap
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from autofuse import codegen
 from autofuse.api.cases import Case
 from autofuse.errors import ScheduleError
-from autofuse.ir.concretize import concretize
+from autofuse.ir.concretize import Concrete, concretize
 from autofuse.ir.device import Device
 from autofuse.ir.graph import Graph
 from autofuse.ir.schedule import Schedule
@@ -18,16 +19,16 @@ from autofuse.ir.signature import Signature
 from autofuse.runtime.binary import Usage
 from autofuse.runtime.function import TracedFunction
 from autofuse.runtime.kernels import Compiled
-from autofuse.runtime.selection import database_changed
+from autofuse.runtime.selection import Lookup, database_changed
 from autofuse.store.records import Best, Problem
 
 
 class HandSchedule(Schedule):
     """Has every primitive, and can be printed, compiled and stored. `describe()` lists the names that steps take."""
 
-    def __init__(self, name: str, function: Callable[..., Any], case: Case, device: Device) -> None:
-        super().__init__(concretize(case.trace.graph, case.signature), device)
-        self._name, self._function, self._values = name, function, case.values()
+    def __init__(self, name: str, function: Callable[..., Any], case: Case, concrete: Concrete, device: Device) -> None:
+        super().__init__(concrete, device)
+        self._name, self._function, self._case = name, function, case
 
     def loop_nest(self) -> str:
         return codegen.loop_nest(self)
@@ -46,20 +47,35 @@ class HandSchedule(Schedule):
         """Makes this the exact record for its shape and device, in place of any other, until tuning beats it."""
         from autofuse.store.store import Store
 
-        usage = self.compile().usage.values()
+        graph, signature = self._case.trace.graph, self._case.signature
+        code = Compiled(Schedule.from_json(concretize(graph, signature), self.device, self.to_json()))
         best = Best(
             self.to_json(),
             str(codegen.VERSION),
-            moved_bytes=self.concrete.moved_bytes,
-            registers=max((kernel.registers for kernel in usage), default=None),
+            moved_bytes=code.concrete.moved_bytes,
+            registers=max((kernel.registers for kernel in code.binary().usage.values()), default=None),
         )
-        problem = Problem(self._name, self.concrete.traced, self.concrete.signature, self.device, list(self._values))
+        problem = Problem(self._name, graph, signature, self.device, list(self._case.values()))
         Store(None if db is None else os.fspath(db)).offer(problem, best, replace=True)
         database_changed()
 
     def __str__(self) -> str:
         """The steps as Python, with the loops that they give as a comment."""
         return f"{super().__str__()}\n{textwrap.indent(self.loop_nest(), '# ', lambda line: True)}".lstrip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Found(Lookup):
+    """What `fn.lookup` returns."""
+
+    new_schedule: Callable[[Concrete, Device], HandSchedule] = field(repr=False, compare=False)
+
+    @property
+    def schedule(self) -> HandSchedule:
+        """A copy to print, edit or store. Editing it changes nothing that runs."""
+        schedule = self.new_schedule(self.code.concrete, self.code.device)
+        schedule.kernels, schedule.steps = list(self.code.schedule.kernels), list(self.code.schedule.steps)
+        return schedule
 
 
 class ScheduledFunction:

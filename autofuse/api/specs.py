@@ -22,6 +22,7 @@ _SHORT_NAMES = {
     "bf16": "bfloat16",
     "half": "float16",
     "double": "float64",
+    "long": "int64",
 }
 
 
@@ -83,7 +84,7 @@ def spec(
 def parse_dtype(dtype: Any) -> DType:
     try:
         if isinstance(dtype, str | DType) or type(dtype).__module__ == "torch":
-            name = str(dtype).removeprefix("torch.")
+            name = str(dtype).lower().removeprefix("torch.")
             return DType(_SHORT_NAMES.get(name, name))
         if dtype is not None:  # which NumPy takes for float64
             return DType(np.dtype(dtype).name)

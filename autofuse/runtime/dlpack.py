@@ -23,7 +23,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 def to_numpy(array: Any) -> np.ndarray[Any, Any]:
     """A view of any DLPack array on the host."""
     relabelled = _Relabelled(array, dict.fromkeys(_NARROW_FLOATS, _UNSIGNED))
-    view = np.from_dlpack(relabelled)  # type: ignore[arg-type]
+    view = np.from_dlpack(relabelled)
     return view.view(_NARROW_FLOATS[relabelled.code].numpy) if relabelled.code in _NARROW_FLOATS else view
 
 

@@ -77,7 +77,8 @@ class NumPy(Library):
         return None
 
     def allocator(self, dtype: DType, layout: Layout, gpu: Gpu) -> Callable[[], Any]:
-        return partial(np.ndarray, layout.shape, dtype.numpy, None, 0, _byte_strides(dtype, layout))
+        new: Callable[..., Any] = np.ndarray
+        return partial(new, layout.shape, dtype.numpy, None, 0, _byte_strides(dtype, layout))
 
     def queue(self, gpu: Gpu) -> Callable[[], int]:
         return partial(int, cpu_device().processors)

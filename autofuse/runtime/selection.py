@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 from weakref import WeakValueDictionary
 
-from autofuse.errors import ScheduleError
+from autofuse.errors import CompileError, ScheduleError
 from autofuse.ir.concretize import Concrete, Slot, concretize, varying
 from autofuse.ir.device import Device
 from autofuse.ir.graph import Graph, Parameter
@@ -64,11 +64,6 @@ class Lookup:
     """The time that tuning measured, for an exact record that has one."""
 
     @property
-    def schedule(self) -> Schedule:
-        """A copy, so that editing it changes nothing that runs."""
-        return Schedule.from_json(self.code.concrete, self.code.device, self.code.schedule.to_json())
-
-    @property
     def source(self) -> str:
         return self.code.program.source
 
@@ -103,7 +98,7 @@ class Selector:
             inputs = zip(graph.inputs, words, strict=True)
             values = [word if isinstance(node, Parameter) else None for node, word in inputs]
             finder().record_miss(Problem(self._name, graph, signature, device, values))
-        return found.code
+        return found.code if found.origin == "default" else _compilable(found.code)
 
     def forget(self) -> None:
         self._histories.clear()
@@ -127,6 +122,18 @@ class _History:
         found = _nearest(concrete, device, matches or ()) or Lookup("default", _lower(concrete, device, {}, _propose))
         self._made = [*self._made[1 - KERNELS_PER_GRAPH :], (has_records, found)]
         return found
+
+
+def _compilable(stored: Compiled) -> Compiled:
+    """`stored`, or the default schedule if the native compiler rejects only the stored one."""
+    try:
+        stored.binary()
+    except CompileError as error:
+        default = _lower(stored.concrete, stored.device, {}, _propose)
+        default.binary()
+        finder().report_damage(error)
+        return default
+    return stored
 
 
 def _serves_as_well(old: Concrete, new: Concrete) -> bool:

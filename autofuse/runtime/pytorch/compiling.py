@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 from torch._dynamo.exc import Unsupported
 from torch._subclasses.fake_tensor import is_fake
+from torch.fx.immutable_collections import immutable_dict, immutable_list
 
 from autofuse.frontend.arguments import ArrayInfo
 from autofuse.frontend.trace import Trace
-from autofuse.frontend.trees import flatten
+from autofuse.frontend.trees import flatten, map_leaves
 from autofuse.ir.concretize import concretize
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import Extent, Size
@@ -26,6 +27,7 @@ from autofuse.runtime.routes import signature_of
 
 _GRAPH_VALUES = (Tensor, int, float, str, type(None))
 _NUMBERS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_THAWED: dict[type, type] = {immutable_dict: dict, immutable_list: list}
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, ">=": operator.ge}
 
 
@@ -45,12 +47,23 @@ def autofuse_function(handle: str, args: Sequence[Any], kwargs: dict[str, Any]) 
 @torch.compiler.disable(reason="an af.jit function got something other than tensors, numbers and strings")  # type: ignore[no-untyped-call, untyped-decorator]
 def _call_outside_dynamo(handle: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     function = functions[handle]
+    args, kwargs = _thawed((args, kwargs))
     if not any(map(is_fake, flatten((args, kwargs))[0])):
         return function.call(args, kwargs)
     try:
         return _add_to_graph(handle, args, kwargs)
     except Exception as error:  # the plain call after the break works, or else raises the error as it is
         raise Unsupported(f"The af.jit function {function.name} must run outside the graph: {error}") from error
+
+
+def _thawed(tree: Any) -> Any:
+    """FX hands lists and dicts over as immutable subclasses, which a trace would take for other objects."""
+
+    def thawed(leaf: Any) -> Any:
+        kind = _THAWED.get(type(leaf))
+        return _thawed(kind(leaf)) if kind else leaf
+
+    return map_leaves(thawed, tree)
 
 
 def _add_to_graph(handle: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

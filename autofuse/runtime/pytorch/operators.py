@@ -131,6 +131,8 @@ torch.library.impl("autofuse::call", "default", _forward)
 torch.library.register_fake("autofuse::call", _fake_forward)
 torch.library.register_autograd("autofuse::call", _differentiate, setup_context=_save_inputs)
 
-torch.library.define("autofuse::call_backward", "(str site, Tensor[] inputs, Tensor[] grads, bool[] wanted) -> Tensor[]")
+torch.library.define(
+    "autofuse::call_backward", "(str site, Tensor[] inputs, Tensor[] grads, bool[] wanted) -> Tensor[]"
+)
 torch.library.impl("autofuse::call_backward", "default", _backward)
 torch.library.register_fake("autofuse::call_backward", _fake_backward)
