@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from fnmatch import fnmatchcase
-from functools import partial
+from itertools import groupby
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
@@ -14,14 +15,12 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 from autofuse.commands.output import counted, note, print_json, print_table, printable
 from autofuse.dashboard import figures
 from autofuse.errors import AutofuseError
-from autofuse.ir.device import Device
-from autofuse.store.errors import StoreError
 from autofuse.store.location import Location
 from autofuse.store.store import Store
-from autofuse.tuner.problem import Outcome, Problem, Settings, State
+from autofuse.tuner.plan import Wanted
+from autofuse.tuner.problem import Model, Outcome, Problem, Settings, State
 from autofuse.tuner.session import Session, find_target
 
-Tune = Callable[[Sequence[Problem]], list[Outcome]]
 INTERRUPTED = 130
 _HEADINGS = ("workload", "shape", "device", "default", "tuned", "gain", "GB/s", "of copy", "trials", "note")
 
@@ -40,9 +39,12 @@ class _Display:
             redirect_stdout=False,
             disable=not sys.stderr.isatty(),
         )
-        self._heading = self.progress.add_task("starting", total=None, detail="")
+        self._heading = self.progress.add_task("", total=None, detail="")
         self._bars: dict[tuple[int, str], TaskID] = {}
         self._ended = 0
+
+    def announce(self, activity: str) -> None:
+        self.progress.update(self._heading, description=printable(activity))
 
     def __call__(self, outcome: Outcome) -> None:
         key, label = (id(outcome.problem), outcome.device.name), _label(outcome.problem)
@@ -54,7 +56,7 @@ class _Display:
             if key in self._bars:
                 self.progress.remove_task(self._bars.pop(key))
             self._ended += 1
-            if outcome.state not in (State.SKIPPED, State.FAILED):
+            if outcome.state not in (State.SKIPPED, State.TIMED, State.FAILED):
                 note(f"{label}: {_standing(outcome)} in {outcome.seconds:.1f} s")
         self.progress.update(self._heading, description=printable(outcome.device.name), detail=f"{self._ended} done")
 
@@ -64,22 +66,22 @@ def run_tune(
     settings: Settings,
     as_json: bool,
     failures: Sequence[tuple[str, str]] = (),
-    models: Sequence[tuple[str, Callable[[Tune], list[Outcome]]]] = (),
-    wanted: Callable[[Problem, Device], bool] | None = None,
+    models: Sequence[tuple[str, Callable[[], Sequence[tuple[Problem, int]]]]] = (),
+    wanted: Wanted | None = None,
 ) -> int:
-    """Tunes the problems, then each named model. `failures` name the workloads that did not get this far."""
-    display, failed = _Display(), list(failures)
-    tune = partial(Session(settings, display).tune, wanted=wanted)
+    """Each model comes with a function that finds its fusions. `failures` name what did not get this far."""
+    display, failed, found = _Display(), list(failures), []
     try:
         with display.progress:
-            outcomes = tune(problems) if problems else []
-            for name, tune_model in models:
+            for name, find_fusions in models:
+                display.announce(f"finding the fusions of {name}")
                 try:
-                    outcomes += tune_model(tune)
-                except StoreError:
-                    raise
+                    with redirect_stdout(sys.stderr):  # a model may print, and standard output may be JSON
+                        found.append(Model(name, find_fusions()))
                 except AutofuseError as error:
                     failed.append((name, str(error)))
+            display.announce("starting")
+            outcomes = Session(settings, display).tune(problems, found, wanted)
     except KeyboardInterrupt:
         note("Interrupted. The finished trials are saved, and the same command resumes.")
         return INTERRUPTED
@@ -87,6 +89,7 @@ def run_tune(
         print_json([*map(_as_data, outcomes), *({"workload": name, "error": error} for name, error in failed)])
     elif outcomes:
         print_table(_HEADINGS, [_cells(outcome) for outcome in outcomes])
+        _note_models(outcomes)
     failed += [(_label(outcome.problem), outcome.error) for outcome in outcomes if outcome.error]
     for outcome in outcomes:
         if outcome.faults:
@@ -114,6 +117,16 @@ def run_missed(settings: Settings, as_json: bool, only: Sequence[str] = ()) -> i
     return run_tune(problems, settings, as_json, wanted=lambda problem, device: devices[id(problem)] == device.name)
 
 
+def _note_models(outcomes: Sequence[Outcome]) -> None:
+    for (model, device), group in groupby(outcomes, lambda outcome: (outcome.model, outcome.device.name)):
+        timed = [(each.calls, each.best_us, each.default_us or each.best_us) for each in group if each.best_us]
+        if model is not None and timed:
+            tuned = figures.microseconds(sum(calls * best_us for calls, best_us, _ in timed))
+            default = figures.microseconds(sum(calls * default_us for calls, _, default_us in timed))
+            fusions = counted(len(timed), "fusion")
+            note(printable(f"{model} on {device}: {tuned} a step in {fusions}, against {default} by default"))
+
+
 def _label(problem: Problem) -> str:
     return printable(f"{problem.name} {problem.shapes}")
 
@@ -127,7 +140,7 @@ def _standing(outcome: Outcome) -> str:
 
 def _cells(outcome: Outcome) -> list[str]:
     return [
-        outcome.problem.name,
+        outcome.problem.name + (f" ×{outcome.calls}" if outcome.calls > 1 else ""),
         outcome.problem.shapes,
         outcome.device.name,
         figures.microseconds(outcome.default_us),
@@ -143,6 +156,8 @@ def _cells(outcome: Outcome) -> list[str]:
 def _as_data(outcome: Outcome) -> dict[str, object]:
     return {
         "workload": outcome.problem.name,
+        "model": outcome.model,
+        "calls": outcome.calls,
         "shape": outcome.problem.shapes,
         "device": outcome.device.name,
         "state": outcome.state,
@@ -154,6 +169,7 @@ def _as_data(outcome: Outcome) -> dict[str, object]:
         "choices": outcome.choices,
         "trials": outcome.trials,
         "seconds": outcome.seconds,
+        "setup_seconds": outcome.setup_s,
         "faults": [asdict(trial) for trial in outcome.faults],
         "error": outcome.error,
     }

@@ -5,9 +5,9 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 
-from autofuse.tuner.problem import FaultWarning, Outcome, Problem, Settings, TuningError
+from autofuse.tuner.problem import FaultWarning, Model, Outcome, Problem, Settings, TuningError
 
-__all__ = ["FaultWarning", "Outcome", "Problem", "Settings", "TuningError", "tune"]
+__all__ = ["FaultWarning", "Model", "Outcome", "Problem", "Settings", "TuningError", "tune", "tune_model"]
 
 
 def tune(problems: Sequence[Problem], settings: Settings | None = None) -> list[Outcome]:
@@ -16,10 +16,19 @@ def tune(problems: Sequence[Problem], settings: Settings | None = None) -> list[
     Raises:
         AutofuseError: the device, the database or the cluster cannot be used.
     """
+    return _tune(problems, (), settings)
+
+
+def tune_model(name: str, fusions: Sequence[tuple[Problem, int]], settings: Settings | None = None) -> list[Outcome]:
+    """Like `tune`, for fusions that come with their calls in one step. One budget goes where their time goes."""
+    return _tune((), [Model(name, fusions)], settings)
+
+
+def _tune(problems: Sequence[Problem], models: Sequence[Model], settings: Settings | None) -> list[Outcome]:
     from autofuse.tuner.session import Session
 
-    outcomes = Session(settings or Settings()).tune(problems)
+    outcomes = Session(settings or Settings()).tune(problems, models)
     for outcome in outcomes:
         if outcome.faults:
-            warnings.warn(outcome.fault_report, FaultWarning, stacklevel=2)
+            warnings.warn(outcome.fault_report, FaultWarning, stacklevel=3)
     return outcomes

@@ -30,6 +30,7 @@ QUIET = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would copy the working directory
 }
 CONNECT_TIMEOUT_S = 5
+WORKERS_PER_GPU = 32  # they compile about as fast as one GPU checks and times
 _DRIVER_OPTIONS: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 _joined: list[str | None] = []
 """The address that this process connected to, once it has."""
@@ -44,6 +45,8 @@ class Node:
 
 def connect(address: str | None) -> Any:
     """Returns the `ray` module, connected until the process ends. A Ray that the caller started is used as it is."""
+    if address:
+        _host_and_port(address)
     if _joined and _joined[-1] != address and sys.modules["ray"].is_initialized():
         raise TuningError(f"This process already tunes on {_joined[-1] or 'a private Ray'}. Start another process.")
     if "ray" not in sys.modules or not sys.modules["ray"].is_initialized():
@@ -86,15 +89,18 @@ def confined() -> Iterator[dict[str, int]]:
 def _start_private() -> None:
     with confined() as resources:
         import ray
+        from ray._private.utils import get_num_cpus
 
+        gpus = cuda_device_count() if cuda_available() else 0
+        quota = int(get_num_cpus(override_docker_cpu_warning=True))  # a container sees all the cores of its host
         # Not TMPDIR: the folder holds Unix sockets, whose paths may be about 100 characters long.
         folder = tempfile.mkdtemp(prefix="autofuse-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
         atexit.register(functools.partial(shutil.rmtree, folder, ignore_errors=True))
         atexit.register(ray.shutdown)
         ray.init(
             address="local",  # never RAY_ADDRESS, or a cluster that happens to run here
-            num_cpus=len(os.sched_getaffinity(0)),
-            num_gpus=cuda_device_count() if cuda_available() else 0,
+            num_cpus=max(min(len(os.sched_getaffinity(0)), quota, WORKERS_PER_GPU * max(gpus, 1)), 1),
+            num_gpus=gpus,
             resources=resources,
             include_dashboard=False,
             object_store_memory=200 * 2**20,
@@ -103,15 +109,19 @@ def _start_private() -> None:
         )
 
 
-def _join(address: str) -> None:
+def _host_and_port(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     if not port.isdecimal() or not host or "/" in host or "@" in host:
         raise TuningError("A Ray address is HOST:PORT, as `ray start --head` prints it.")
+    return host.strip("[]"), int(port)
+
+
+def _join(address: str) -> None:
     os.environ.update(QUIET)
     import ray
 
     try:
-        socket.create_connection((host.strip("[]"), int(port)), CONNECT_TIMEOUT_S).close()  # Ray retries for minutes
+        socket.create_connection(_host_and_port(address), CONNECT_TIMEOUT_S).close()  # Ray retries for minutes
         ray.init(address=address, **_DRIVER_OPTIONS)
     except (OSError, OverflowError, RuntimeError, ValueError) as error:
         raise TuningError(

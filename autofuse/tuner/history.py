@@ -12,7 +12,7 @@ from autofuse.store.store import Store
 from autofuse.tuner.problem import Outcome, Problem, Settings, State
 
 VERSION = str(codegen.VERSION)
-FRUITLESS = (Status.ILLEGAL, Status.DUPLICATE)  # these do not count as trials
+FRUITLESS = (Status.ILLEGAL, Status.DUPLICATE, Status.LOST)  # these do not count as trials
 _FINISHED = (State.BUDGET, State.TRIALS, State.COPY_SPEED, State.EXHAUSTED)
 
 
@@ -37,15 +37,19 @@ class History:
             store.trials(record, VERSION),
         )
 
-    def allowance(self, problem: Problem, settings: Settings) -> tuple[float, float]:
+    def allowance(self, settings: Settings) -> tuple[float, float]:
         """The seconds and the trials that remain. Either may be infinite."""
-        budget = settings.budget_for(problem)
-        seconds = math.inf if budget is None else budget
+        seconds = math.inf if settings.seconds is None else settings.seconds
         trials = math.inf if settings.trials is None else settings.trials
         if settings.again:
             return seconds, trials
-        spent = sum(search.seconds for search in self.searches)
-        return seconds - spent, trials - sum(trial.status not in FRUITLESS for trial in self.trials)
+        spent = sum(search.seconds for search in self.searches if search.budget_s != 0)
+        return seconds - spent, trials - len(self.programs)
+
+    @property
+    def programs(self) -> set[str]:
+        """What has counted as a trial. Timing a program again does not."""
+        return {identity(trial) for trial in self.trials if trial.status not in FRUITLESS}
 
     def skipped(self, problem: Problem, device: Device, settings: Settings) -> Outcome | None:
         """The stored result, if the last search finished and the settings ask for no more than it was given."""
@@ -54,17 +58,21 @@ class History:
             return None
         if not self.searches or self.searches[-1].outcome not in _FINISHED:
             return None
-        budget, limit = settings.budget_for(problem), settings.trials
+        budget, limit = settings.seconds, settings.trials
         was_granted = any(
             _covers(search.budget_s, budget, search.outcome != State.BUDGET)
             and _covers(search.trial_limit, limit, search.outcome != State.TRIALS)
             for search in self.searches
             if search.outcome in _FINISHED
         )
-        if not was_granted and min(self.allowance(problem, settings)) > 0:
+        if not was_granted and min(self.allowance(settings)) > 0:
             return None
         times = best.default_us, best.time_us, best.copy_us
         return Outcome(problem, device, State.SKIPPED, *times, best.moved_bytes, best.choices, progress=1.0)
+
+
+def identity(trial: Trial) -> str:
+    return trial.digest or str(trial.choices)
 
 
 def _covers(granted: float | None, asked: float | None, went_unused: bool) -> bool:

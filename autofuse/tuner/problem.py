@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, TypeAlias
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from autofuse.store.location import Address
 
 DEFAULT_BUDGET_S = 8.0
+MODEL_BUDGET_S = 50.0
 
 Values: TypeAlias = tuple[float, float] | float | None
 """For an array, the range of its elements, or None to leave that to the tuner. For a scalar, the scalar."""
@@ -34,13 +36,12 @@ class FaultWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Problem:
-    """One graph at one signature. `values` has an entry for each graph input; `budget` overrides the settings'."""
+    """One graph at one signature. `values` has an entry for each graph input."""
 
     name: str
     graph: Graph
     signature: Signature
     values: tuple[Values, ...] = ()
-    budget: float | None = None
 
     def on(self, device: Device) -> records.Problem:
         values = [list(entry) if isinstance(entry, tuple) else entry for entry in self.values]
@@ -59,11 +60,19 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class Model:
+    """The fusions of one step, each with the number of times that the step runs it. They share one budget."""
+
+    name: str
+    fusions: Sequence[tuple[Problem, int]]
+
+
+@dataclass(frozen=True)
 class Settings:
     database: Address = None
     target: str | None = None
     budget: float | None = None
-    """Seconds for each shape, earlier runs included. With no `trials` either, `DEFAULT_BUDGET_S`."""
+    """Seconds for each shape and for each model as a whole, earlier runs included."""
     trials: int | None = None
     """Distinct candidates for each shape, earlier runs included."""
     ray_address: str | None = None
@@ -81,9 +90,10 @@ class Settings:
         if self.trials is not None and self.trials < 1:
             raise TuningError(f"The trial limit is {self.trials}. Give 1 or more.")
 
-    def budget_for(self, problem: Problem) -> float | None:
-        budget = self.budget if problem.budget is None else problem.budget
-        return DEFAULT_BUDGET_S if budget is None and self.trials is None else budget
+    @property
+    def seconds(self) -> float | None:
+        """The budget of one shape. A trial limit alone lifts the default one."""
+        return DEFAULT_BUDGET_S if self.budget is None and self.trials is None else self.budget
 
 
 class State(StrEnum):
@@ -97,11 +107,12 @@ class State(StrEnum):
     INTERRUPTED = "interrupted"
     FAILED = "failed"
     SKIPPED = "already tuned"
+    TIMED = "not searched"  # a model's fusion whose share of the budget would be too small
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A search so far, or at its end. `trials` and `seconds` count this run alone."""
+    """A search so far, or at its end. `trials` and `seconds` count this run alone, and `setup_s` comes on top."""
 
     problem: Problem
     device: Device
@@ -113,9 +124,12 @@ class Outcome:
     choices: Choices | None = None
     trials: int = 0
     seconds: float = 0.0
+    setup_s: float = 0.0
     progress: float = 0.0
     faults: tuple[Trial, ...] = ()
     error: str | None = None
+    model: str | None = None
+    calls: int = 1  # in one step of the model
 
     @property
     def gigabytes_per_second(self) -> float | None:

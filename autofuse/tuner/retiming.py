@@ -70,7 +70,7 @@ async def _retimed(asked: Retiming, station: Station) -> Retiming:
         stored, default = await gather(*compiling)
         if stored.status is not Status.OK:
             return replace(asked, error=f"{stored.status}: {stored.error}")
-        copy_us, _ = await station.floor(lease)
+        copy_us = (await station.floor(lease)).copy_us
         builds = [build for build in (stored, default) if build.status is Status.OK]
         times: list[Measurement] = await station.call("playoff", lease, builds, timeout_s=PATIENT_S)
         return replace(

@@ -5,9 +5,12 @@ from __future__ import annotations
 import contextlib
 import json
 import math
+import random
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +18,7 @@ from autofuse.ir.device import Device
 from autofuse.ir.graph import Graph
 from autofuse.ir.serialize import graph_from_json
 from autofuse.runtime import cc, nvrtc
-from autofuse.runtime.modules import load
+from autofuse.runtime.modules import Module, load
 from autofuse.store.records import Status
 from autofuse.tuner.builder import Build, Job
 from autofuse.tuner.cpu import CpuMachine
@@ -28,8 +31,8 @@ from autofuse.tuner.unfused import UnfusedEvaluator
 HOPELESS = 3.0  # a first run this many times slower than the best is all the timing that a candidate gets...
 LAUNCH_SLACK_US = 100  # ...unless a launch's overhead explains it...
 HICCUP_US = 20_000  # ...or a stall of the host may, which a second run settles
-SAMPLES = 5
-ROUNDS = 9
+SAMPLES, MEASURE_S = 5, 0.1  # a contender gets this many, if they take no longer
+FEWEST_ROUNDS, ROUNDS, PLAYOFF_S = 3, 9, 0.5
 LEAST_US = 1e-3
 
 
@@ -38,6 +41,14 @@ class Measurement:
     status: Status
     time_us: float | None = None
     error: str | None = None
+
+
+class Floor(NamedTuple):
+    """A prepared problem: the time of a plain copy of the bytes that it must move, and what preparing it took."""
+
+    copy_us: float
+    moved_bytes: int
+    setup_s: float
 
 
 class _Rejected(Exception):
@@ -60,16 +71,17 @@ class Runner:
     def expect(self, graphs: Sequence[str]) -> None:
         self._machine.expect([_graph(text) for text in graphs])
 
-    def open(self, key: int, job: Job, values: tuple[Values, ...]) -> tuple[float, int] | None:
-        """Prepares a problem. Returns the time of a plain copy and its bytes, or None if memory ran out."""
+    def open(self, key: int, job: Job, values: tuple[Values, ...]) -> Floor | None:
+        """Prepares a problem. Returns None if memory ran out."""
+        start = time.monotonic()
         try:
             rig = Rig(Problem("", _graph(job.graph), job.signature, values), self._machine)
-            floor = max(rig.copy_us(), LEAST_US), rig.moved_bytes
+            copy_us = max(rig.copy_us(), LEAST_US)
             self._rigs[key] = rig
         except MemoryError:
-            floor = None
+            copy_us = None
         self._machine.release()
-        return floor
+        return None if copy_us is None else Floor(copy_us, rig.moved_bytes, time.monotonic() - start)
 
     def ping(self, key: int) -> None:
         """Answers, if the process lives."""
@@ -80,38 +92,38 @@ class Runner:
     def measure(self, key: int, build: Build, best_us: float = math.inf) -> Measurement:
         """Checks a candidate, then times it, the more carefully the nearer it is to `best_us`."""
         try:
-            with self._checked(self._rigs[key], build) as (once_us, rerun, make_stopwatch):
-                hopeless_us = HOPELESS * best_us + LAUNCH_SLACK_US
+            with contextlib.closing(_Contestant(self._machine, self._rigs[key], build)) as contestant:
+                hopeless_us, once_us = HOPELESS * best_us + LAUNCH_SLACK_US, contestant.check()
                 if hopeless_us < once_us < hopeless_us + HICCUP_US:
-                    once_us = min(once_us, rerun())
+                    once_us = min(once_us, contestant.time_once())
                 if once_us > hopeless_us:
                     return _timed([once_us])
-                stopwatch = make_stopwatch()
-                samples = [stopwatch()]
-                while len(samples) < (SAMPLES if min(samples) < self._machine.noise * best_us else 2):
-                    samples.append(stopwatch())
+                samples, end = [contestant.sample(), contestant.sample()], time.monotonic() + MEASURE_S
+                is_contender = min(samples) < self._machine.noise * best_us
+                while is_contender and len(samples) < SAMPLES and time.monotonic() < end:
+                    samples.append(contestant.sample())
                 return _timed(samples)
         except _Rejected as rejection:
             return rejection.measurement
 
     def playoff(self, key: int, builds: Sequence[Build]) -> list[Measurement]:
         """Checks the finalists once more and times them in turns, so that a drifting clock favours none."""
-        results: dict[int, Measurement] = {}
-        stopwatches: dict[int, Stopwatch] = {}
+        contestants = [_Contestant(self._machine, self._rigs[key], build) for build in builds]
+        rejected: dict[_Contestant, Measurement] = {}
         with contextlib.ExitStack() as loaded:
-            for number, build in enumerate(builds):
+            for contestant in contestants:
                 try:
-                    *_, make_stopwatch = loaded.enter_context(self._checked(self._rigs[key], build))
-                    stopwatches[number] = make_stopwatch()
+                    loaded.enter_context(contextlib.closing(contestant)).check()
                 except _Rejected as rejection:
-                    results[number] = rejection.measurement
-            samples: dict[int, list[float]] = {number: [] for number in stopwatches}
-            order = np.random.default_rng(0)
-            for _ in range(ROUNDS):
-                for number in order.permutation(list(stopwatches)):
-                    samples[number].append(stopwatches[number]())
-            results |= {number: _timed(times) for number, times in samples.items()}
-        return [results[number] for number in range(len(builds))]
+                    rejected[contestant] = rejection.measurement
+            samples: dict[_Contestant, list[float]] = {each: [] for each in contestants if each not in rejected}
+            order, end = random.Random(0), time.monotonic() + PLAYOFF_S
+            for done in range(ROUNDS):
+                if done >= FEWEST_ROUNDS and time.monotonic() > end:
+                    break
+                for contestant in order.sample(list(samples), len(samples)):
+                    samples[contestant].append(contestant.sample())
+        return [rejected.get(contestant) or _timed(samples[contestant]) for contestant in contestants]
 
     def unfused_us(self, key: int) -> float | None:
         """The time of the graph run one NumPy or CuPy operation at a time. None if that does not fit in memory."""
@@ -123,28 +135,49 @@ class Runner:
         except MemoryError:
             return None
 
-    @contextlib.contextmanager
-    def _checked(self, rig: Rig, build: Build) -> Iterator[tuple[float, Callable[[], float], Callable[[], Stopwatch]]]:
-        """Loads a candidate and runs it once. Yields that time, a way to take it again, and a maker of stopwatches."""
+
+class _Contestant:
+    """A candidate on a rig. `check` comes first, and `close` last."""
+
+    def __init__(self, machine: Machine, rig: Rig, build: Build) -> None:
         assert build.program and build.binary
-        machine, binding = self._machine, build.program.bind(rig.problem.signature)
+        self._machine, self._rig, self._program, self._binary = machine, rig, build.program, build.binary
+        self._binding = build.program.bind(rig.problem.signature)
+        self._module: Module | None = None
+        self._stopwatch: Stopwatch | None = None
+
+    def check(self) -> float:
+        """Runs it once, and returns that time. Raises _Rejected unless the result is right."""
         try:
-            scratch = rig.scratch(binding)
+            self._scratch = self._rig.scratch(self._binding)
         except MemoryError:
-            raise _Rejected(Status.OUT_OF_MEMORY, f"it needs {binding.scratch_bytes:,} bytes of scratch") from None
-        with contextlib.ExitStack() as loaded:
-            try:
-                module = load(build.program, build.binary)
-                loaded.callback(module.unload)
-                launch = rig.fresh_launch(module, binding, scratch)
-                once_us = machine.time_once(launch)
-            except (RuntimeError, OSError) as error:
-                machine.time_once(lambda: None)  # raises if this was a fault, and not just a refused launch
-                raise _Rejected(Status.LAUNCH_ERROR, str(error)) from None
-            status, cause = rig.verdict(scratch)
-            if status is not Status.OK:
-                raise _Rejected(status, cause)
-            yield once_us, lambda: machine.time_once(launch), lambda: rig.stopwatch(module, binding, scratch)
+            cause = f"it needs {self._binding.scratch_bytes:,} bytes of scratch memory"
+            raise _Rejected(Status.OUT_OF_MEMORY, cause) from None
+        try:
+            self._module = load(self._program, self._binary)
+            self._launch = self._rig.fresh_launch(self._module, self._binding, self._scratch)
+            once_us = self.time_once()
+        except (RuntimeError, OSError) as error:
+            self._machine.time_once(lambda: None)  # raises if this was a fault, and not just a refused launch
+            raise _Rejected(Status.LAUNCH_ERROR, str(error)) from None
+        status, finding = self._rig.verdict(self._scratch)
+        if status is not Status.OK:
+            raise _Rejected(status, finding)
+        return once_us
+
+    def time_once(self) -> float:
+        return self._machine.time_once(self._launch)
+
+    def sample(self) -> float:
+        assert self._module
+        self._stopwatch = self._stopwatch or self._rig.stopwatch(self._module, self._binding, self._scratch)
+        return self._stopwatch()
+
+    def close(self) -> None:
+        self._stopwatch = None  # a CUDA graph must not outlive its kernels
+        if self._module:
+            with contextlib.suppress(RuntimeError):  # after a fault, which is the error to report
+                self._module.unload()
 
 
 def _graph(text: str) -> Graph:

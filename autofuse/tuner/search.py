@@ -15,9 +15,9 @@ from autofuse.store.records import Best, Choices, Status, Trial
 from autofuse.store.store import Store
 from autofuse.tuner import builder
 from autofuse.tuner.builder import Build
-from autofuse.tuner.history import FRUITLESS, VERSION, History
+from autofuse.tuner.history import FRUITLESS, VERSION, History, identity
 from autofuse.tuner.problem import Outcome, Problem, Settings, State, TuningError
-from autofuse.tuner.runner import ROUNDS, Measurement
+from autofuse.tuner.runner import ROUNDS, Floor, Measurement
 from autofuse.tuner.station import Fault, Lease, Station
 from autofuse.tuner.strategy import Candidate, Strategy
 
@@ -25,6 +25,7 @@ SAVE_EVERY_S = 1.0
 TICK_S = 0.05
 GRACE_S = 1.0  # for candidates that are under way when the budget ends
 FINALISTS, RESUMED = 5, 3
+CONTENDING = 1.25  # a time this many times the best one is no accident of measuring
 MARGIN = 0.997  # a challenger must take less than this share of the holder's time
 FRUITLESS_STREAK = 60  # after this many duplicates and illegal candidates in a row, the space counts as exhausted
 COPY_BAND = (0.9, 1.0)  # a time far below the copy's shows that the copy is no floor, as for a sparse gather
@@ -58,8 +59,9 @@ class Search:
         self._problem, self._history, self._settings = problem, history, settings
         self._station, self._tools = station, tools
         self._record = problem.on(station.device)
-        self._seconds_left, self._trials_left = history.allowance(problem, settings)
-        self._seen = {trial.digest for trial in history.trials if trial.digest and trial.status is not Status.LOST}
+        self._seconds_left, self._trials_left = history.allowance(settings)
+        self._counted = history.programs
+        self._seen = set(self._counted)  # and those that are being measured
         self._entries: dict[str | None, Entry] = {}  # by digest
         self._default: Entry | None = None
         self._holder: Entry | None = None  # what the database has
@@ -69,19 +71,19 @@ class Search:
         self._saved = self._distinct = self._under_way = self._streak = self._starts_under_way = 0
         self._told = asyncio.Event()
         self._state = State.SEARCHING
-        self._floor: tuple[float, int] | None = None
+        self._floor: Floor | None = None
         self._elapsed: Callable[[], float] = lambda: 0.0
 
     async def run(self) -> Outcome:
         """Raises TuningError if the problem cannot be tuned here. Whatever ends it, finished trials are saved."""
         store, settings, station = self._tools.store, self._settings, self._station
-        limits = {"budget_s": settings.budget_for(self._problem), "trial_limit": settings.trials}
+        limits = {"budget_s": settings.seconds, "trial_limit": settings.trials}
         begin = partial(store.begin_search, self._record, VERSION, toolchain=station.toolchain, **limits)
         self._id: int = await self._in_database(begin)
         try:
             with station.lease(self._problem) as lease, station.clock.shared() as self._elapsed:
                 await self._search(lease)
-                await self._playoff(lease, FINALISTS)
+                await self._playoff(lease, is_final=True)
                 if self._holder is None:
                     failure = next(trial for trial in self._trials if trial.status is not Status.OK)
                     raise TuningError(
@@ -102,14 +104,14 @@ class Search:
             tasks += [asyncio.create_task(self._try_known(lease, candidate)) for candidate in self._known()]
             await asyncio.sleep(0)  # so that they count as under way, and are first in every queue
             needed = list(tasks)
-            tasks += [asyncio.create_task(self._work(lease)) for _ in range(2 * self._station.cores.count)]
+            tasks += [asyncio.create_task(self._work(lease)) for _ in range(self._station.capacity)]
             saved_at = time.monotonic()
             while not all(task.done() for task in tasks) and self._check_limits() is State.SEARCHING:
                 await self._settle(tasks, TICK_S)
                 if time.monotonic() - saved_at > SAVE_EVERY_S and all(task.done() for task in needed):
                     await self._save_trials()
                     if self._leaders(1) and self._leaders(1)[0] not in self._challenged:
-                        await self._playoff(lease, 1)
+                        await self._playoff(lease, is_final=False)
                     saved_at = time.monotonic()
                 self._tools.watch(replace(self._outcome(), state=State.SEARCHING))
             if self._check_limits() is State.SEARCHING:
@@ -156,21 +158,25 @@ class Search:
 
     async def _work(self, lease: Lease) -> None:
         while self._check_limits() is State.SEARCHING:
-            async with self._station.cores.for_compiling():
-                has_room = (
-                    self._check_limits() is State.SEARCHING and self._distinct + self._under_way < self._trials_left
-                )
-                candidate = self._strategy.ask(self._progress()) if has_room else None
-                if candidate:
-                    self._under_way += 1
-                    self._starts_under_way += candidate.parent is None
-                    build = await self._build(lease, candidate, frozenset(self._seen), COMPILE_TIMEOUT_S)
-            if candidate:
-                await self._conclude(lease, candidate, build, may_repeat=False)
-            elif self._under_way and self._state is State.SEARCHING:
-                await self._told.wait()
-            else:
+            async with self._station.room:
+                if await self._try_next(lease):
+                    continue
+            if not self._under_way or self._state is not State.SEARCHING:
                 return
+            await self._told.wait()
+
+    async def _try_next(self, lease: Lease) -> bool:
+        """Asks for a candidate as late as it can, when the most is known. Returns whether there was one."""
+        async with self._station.cores.for_compiling():
+            if self._check_limits() is not State.SEARCHING or self._distinct + self._under_way >= self._trials_left:
+                return False
+            if (candidate := self._strategy.ask(self._progress())) is None:
+                return False
+            self._under_way += 1
+            self._starts_under_way += candidate.parent is None
+            build = await self._build(lease, candidate, frozenset(self._seen), COMPILE_TIMEOUT_S)
+        await self._conclude(lease, candidate, build, may_repeat=False)
+        return True
 
     async def _try_known(self, lease: Lease, candidate: Candidate) -> None:
         for _ in range(2):
@@ -234,8 +240,7 @@ class Search:
         return self._settings.timeout + 100 * 1e-6 * (self._default.time_us if self._default else 0)
 
     async def _call(self, method: str, lease: Lease, *arguments: Any, timeout_s: float = PATIENT_S) -> Any:
-        """Shielded: a call that was left running would get the next candidate blamed for its faults."""
-        return await asyncio.shield(self._station.call(method, lease, *arguments, timeout_s=timeout_s))
+        return await self._station.call(method, lease, *arguments, timeout_s=timeout_s)
 
     def _note(self, phase: str, build: Build, result: Measurement) -> None:
         usage = {"registers": build.registers, "shared_bytes": build.shared_bytes, "local_bytes": build.local_bytes}
@@ -243,9 +248,10 @@ class Search:
         self._trials.append(
             Trial(build.choices, result.status, result.time_us, phase, build.steps, result.error, **facts)
         )
-        is_fruitless = result.status in FRUITLESS
-        self._distinct += not is_fruitless
-        self._streak = self._streak + 1 if is_fruitless or result.status is Status.LOST else 0
+        self._streak = self._streak + 1 if result.status in FRUITLESS else 0
+        if not self._streak and identity(self._trials[-1]) not in self._counted:
+            self._counted.add(identity(self._trials[-1]))
+            self._distinct += 1
 
     def _check_limits(self) -> State:
         if self._state is not State.SEARCHING:
@@ -265,7 +271,7 @@ class Search:
         if not (self._settings.stop_at_copy and self._floor and self._holder in self._challenged):
             return False
         assert self._holder
-        share = self._holder.time_us / self._floor[0]
+        share = self._holder.time_us / self._floor.copy_us
         return COPY_BAND[0] <= share <= COPY_BAND[1] and not self._starts_under_way and not self._strategy.has_starts
 
     def _progress(self) -> float:
@@ -275,9 +281,12 @@ class Search:
     def _leaders(self, count: int) -> list[Entry]:
         return sorted(self._entries.values(), key=lambda entry: entry.time_us)[:count]
 
-    async def _playoff(self, lease: Lease, challengers: int) -> None:
+    async def _playoff(self, lease: Lease, is_final: bool) -> None:
         """Times the leaders side by side with the default and the stored schedule, and stores the winner."""
-        named = [self._holder, self._default, *self._leaders(challengers)]
+        leaders = self._leaders(FINALISTS if is_final else 1)
+        has_met_default = not is_final and self._default in self._challenged
+        named = [self._holder, None if has_met_default else self._default]
+        named += [entry for entry in leaders if entry.time_us < CONTENDING * leaders[0].time_us]
         finalists = list(dict.fromkeys(entry for entry in named if entry))
         builds = [entry.build for entry in finalists]
         try:
@@ -296,7 +305,7 @@ class Search:
         if standing:
             await self._crown(min(standing, key=lambda entry: entry.time_us * (MARGIN if entry is self._holder else 1)))
         elif self._entries:
-            await self._playoff(lease, challengers)
+            await self._playoff(lease, is_final)
 
     def _disqualify(self, entry: Entry) -> None:
         del self._entries[entry.build.digest]
@@ -306,7 +315,7 @@ class Search:
     async def _crown(self, winner: Entry) -> None:
         assert self._floor
         build, default_us = winner.build, self._default and self._default.time_us
-        times = winner.time_us, default_us, *self._floor
+        times = winner.time_us, default_us, self._floor.copy_us, self._floor.moved_bytes
         best = Best(build.steps, VERSION, winner.choices, *times, build.registers, build.shared_bytes)
         self._holder = winner
         if await self._in_database(partial(self._tools.store.offer, self._record, best, beats=self._beatable)):
@@ -322,7 +331,7 @@ class Search:
     def _outcome(self) -> Outcome:
         is_over = self._state is not State.SEARCHING
         best = self._holder if is_over else next(iter(self._leaders(1)), None)
-        copy_us, moved_bytes = self._floor or (None, None)
+        copy_us, moved_bytes, setup_s = self._floor or (None, None, 0.0)
         return Outcome(
             self._problem,
             self._station.device,
@@ -334,6 +343,7 @@ class Search:
             choices=best.choices if best else None,
             trials=self._distinct,
             seconds=self._elapsed(),
+            setup_s=setup_s,
             progress=self._progress(),
             faults=tuple(trial for trial in self._trials if trial.status in BUGS),
         )

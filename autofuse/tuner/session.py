@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
+import statistics
 import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from autofuse.ir.device import Device
@@ -17,72 +18,66 @@ from autofuse.runtime.devices import cuda_device, cuda_device_count, detect_devi
 from autofuse.store.store import Store
 from autofuse.tuner import cluster
 from autofuse.tuner.history import History
-from autofuse.tuner.problem import Outcome, Problem, Settings, State, TuningError
+from autofuse.tuner.plan import Plan, Task, Wanted
+from autofuse.tuner.problem import Model, Outcome, Problem, Settings, State, TuningError
+from autofuse.tuner.runner import Runner
 from autofuse.tuner.search import Search, Tools
 from autofuse.tuner.station import OutOfMemory, Station, StationLost, stations
 
 T = TypeVar("T")
 
-SEARCHES_PER_GPU = 3  # one is prepared or waits for results while the others keep the compilers busy
-
-
-@dataclass
-class _Task:
-    """One problem on one device model."""
-
-    problem: Problem
-    device: Device
-    outcome: Outcome | None = None
+# Searches on one GPU run side by side. One is prepared, or waits for results, while the others keep the compilers busy,
+# and each has fewer candidates under way, so it learns from more of them. Short ones need more company for that.
+FEWEST_LANES, MOST_LANES, LANE_SECONDS = 3, 8, 10.0
 
 
 class Session:
     """`watch` sees each search as it goes, from another thread. `parts` replace the defaults of `Tools`."""
 
-    def __init__(self, settings: Settings, watch: Callable[[Outcome], None] = lambda _: None, **parts: Any) -> None:
-        self._settings, self._watch, self._parts = settings, watch, parts
+    def __init__(
+        self,
+        settings: Settings,
+        watch: Callable[[Outcome], None] = lambda _: None,
+        runner: type[Runner] = Runner,
+        **parts: Any,
+    ) -> None:
+        self._settings, self._watch, self._runner, self._parts = settings, watch, runner, parts
 
     def tune(
-        self, problems: Sequence[Problem], wanted: Callable[[Problem, Device], bool] | None = None
+        self, problems: Sequence[Problem], models: Sequence[Model] = (), wanted: Wanted | None = None
     ) -> list[Outcome]:
-        """An outcome for each problem on each device model, or on those where it is `wanted`.
+        """An outcome for each problem and fusion on each device model, or on those where the problem is `wanted`.
 
         The database is opened only once the device is known to work, and Ray starts only if there is something to do.
         """
+        if not problems and not models:
+            return []
         settings = self._settings
         target, local_devices = find_target(settings)
         store = Store(settings.database)
 
-        def plan(devices: Sequence[Device]) -> list[_Task]:
-            models = {device.name: device for device in devices}.values()
-            pairs = [(p, device) for p in problems for device in models if wanted is None or wanted(p, device)]
-            return [
-                _Task(p, device, History.read(store, p, device).skipped(p, device, settings)) for p, device in pairs
-            ]
-
-        async def search_all(ray: Any) -> list[_Task]:
+        async def search_all(ray: Any) -> Plan:
             with ThreadPoolExecutor(1, "database") as thread:
-                async with stations(ray, target, is_private=settings.ray_address is None) as started:
-                    tasks = plan([station.device for station in started])
-                    await self._work_through(tasks, started, Tools(store, thread, self._watch, **self._parts))
-                    return tasks
+                tools = Tools(store, thread, self._watch, **self._parts)
+                async with stations(ray, target, settings.ray_address is None, self._runner) as started:
+                    plan = Plan(store, settings, [station.device for station in started], problems, models, wanted)
+                    for station in started:
+                        station.expect([task.problem.graph for task in plan.next_round()])
+                    while tasks := plan.next_round():
+                        await self._work_through(tasks, started, tools)
+                    return plan
 
-        tasks = plan(local_devices)
-        if problems and (not local_devices or not all(task.outcome for task in tasks)):
-            tasks = run_interruptibly(search_all(cluster.connect(settings.ray_address)))
-        return [task.outcome for task in tasks if task.outcome]
+        plan = Plan(store, settings, local_devices, problems, models, wanted)
+        if not local_devices or plan.next_round():
+            plan = run_interruptibly(search_all(cluster.connect(settings.ray_address)))
+        plan.save_models()
+        return plan.outcomes()
 
-    async def _work_through(self, tasks: Sequence[_Task], started: Sequence[Station], tools: Tools) -> None:
-        for task in tasks:
-            if task.outcome:
-                self._watch(task.outcome)
-        for station in started:
-            station.expect(
-                list({task.problem.graph.key: task.problem.graph for task in tasks if not task.outcome}.values())
-            )
-        lanes = SEARCHES_PER_GPU if started[0].device.is_gpu else 1
+    async def _work_through(self, tasks: Sequence[Task], started: Sequence[Station], tools: Tools) -> None:
+        lanes = _lanes(tasks) if started[0].device.is_gpu else 1
         while unfinished := [task for task in tasks if not task.outcome]:
             alive = [station for station in started if not station.is_lost]
-            queues: dict[str, deque[_Task]] = {station.device.name: deque() for station in alive}
+            queues: dict[str, deque[Task]] = {station.device.name: deque() for station in alive}
             for task in unfinished:
                 if task.device.name in queues:
                     queues[task.device.name].append(task)
@@ -92,26 +87,31 @@ class Session:
             await gather(*workers)
             lanes = 1  # for what is left: problems that need a device to themselves, or whose node was lost
 
-    async def _work(self, queue: deque[_Task], station: Station, tools: Tools, is_alone: bool) -> None:
+    async def _work(self, queue: deque[Task], station: Station, tools: Tools, is_alone: bool) -> None:
         while queue and not station.is_lost:
             task = queue.popleft()
-            problem, device = task.problem, station.device
+            problem, device, settings = task.problem, station.device, task.settings
             history = await asyncio.wrap_future(
                 tools.database_thread.submit(History.read, tools.store, problem, device)
             )
             try:
-                task.outcome = history.skipped(problem, device, self._settings)
-                task.outcome = task.outcome or await Search(problem, history, self._settings, station, tools).run()
-                self._watch(task.outcome)
+                skipped = history.skipped(problem, device, settings)  # another process may have tuned it meanwhile
+                self._watch(task.finish(skipped or await Search(problem, history, settings, station, tools).run()))
             except StationLost:
                 queue.appendleft(task)
             except TuningError as error:
                 if is_alone or not isinstance(error, OutOfMemory):
                     self._fail(task, str(error))
 
-    def _fail(self, task: _Task, error: str) -> None:
-        task.outcome = Outcome(task.problem, task.device, State.FAILED, error=error)
-        self._watch(task.outcome)
+    def _fail(self, task: Task, error: str) -> None:
+        self._watch(task.finish(Outcome(task.problem, task.device, State.FAILED, error=error)))
+
+
+def _lanes(tasks: Sequence[Task]) -> int:
+    seconds = statistics.median(
+        LANE_SECONDS if task.settings.seconds is None else task.settings.seconds for task in tasks
+    )
+    return max(math.ceil(LANE_SECONDS / max(seconds, LANE_SECONDS / MOST_LANES)), FEWEST_LANES)
 
 
 def find_target(settings: Settings) -> tuple[str, list[Device]]:

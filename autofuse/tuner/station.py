@@ -19,13 +19,18 @@ from autofuse.store.records import Status
 from autofuse.tuner.builder import Job, wake
 from autofuse.tuner.cluster import Node, live_nodes
 from autofuse.tuner.problem import Problem, TuningError, Values
-from autofuse.tuner.runner import Runner
+from autofuse.tuner.runner import Floor, Measurement, Runner
 from autofuse.tuner.sharing import Cores, SharedClock
 
 START_TIMEOUT_S = 120
 STRAGGLER_S = 15  # once one device has started, the others get this long: a GPU may belong to another job
 OPEN_TIMEOUT_S = 1800
+MOST_UNDER_WAY = 48  # candidates for one device: more would only wait for it, and be chosen on older results
 QUEUED_SHARE = 1.1  # of a cluster's CPUs, so that a worker need not wait for the driver between candidates
+MEMORY_ADVICE = (
+    "Tuning needs about three copies of the arguments and, for the reference, about 64 bytes for each element of the "
+    "largest tensor.\nFree the device, or tune a smaller size: calls use the nearest tuned shape."
+)
 
 
 class Fault(Exception):
@@ -59,21 +64,23 @@ class Station:
     device: Device
     toolchain: str
 
-    def __init__(self, ray: Any, node: Node, target: str, threads: int, cores: Cores) -> None:
+    def __init__(self, ray: Any, node: Node, target: str, threads: int, cores: Cores, runner: type[Runner]) -> None:
         self.node, self.cores, self.clock = node, cores, SharedClock()
+        self.capacity = min(2 * cores.count, MOST_UNDER_WAY)
+        self.room = asyncio.Semaphore(self.capacity)
         self.is_lost = False
-        self._ray, self._target, self._threads = ray, target, threads
+        self._ray, self._target, self._threads, self._runner = ray, target, threads, ray.remote(runner)
         self._here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node.id, soft=False)
         self._actor: Any = None
         self._turn = asyncio.Lock()
-        self._floors: dict[int, tuple[float, int]] = {}  # of the problems that the present actor has prepared
+        self._floors: dict[int, Floor] = {}  # of the problems that the present actor has prepared
         self._keys = itertools.count()
 
     async def start(self) -> None:
         is_gpu = self._target == "cuda"
         has_core = is_gpu and self.node.cpus > 2 * self.node.gpus  # it spins while it waits for the GPU
         options = {"num_cpus": int(has_core), "num_gpus": int(is_gpu), "scheduling_strategy": self._here}
-        self._actor = self._ray.remote(Runner).options(**options).remote(self._target, self._threads)
+        self._actor = self._runner.options(**options).remote(self._target, self._threads)
         try:
             self.device, self.toolchain = await self._answer(self._actor.describe.remote(), START_TIMEOUT_S)
         except Fault as fault:
@@ -89,7 +96,8 @@ class Station:
 
     def expect(self, graphs: Sequence[Graph]) -> None:
         if self.device.is_gpu and self._actor is not None:
-            self._actor.expect.remote([json.dumps(graph_to_json(graph)) for graph in graphs])
+            distinct = {graph.key: graph for graph in graphs}
+            self._actor.expect.remote([json.dumps(graph_to_json(graph)) for graph in distinct.values()])
 
     @contextlib.contextmanager
     def lease(self, problem: Problem) -> Iterator[Lease]:
@@ -100,20 +108,32 @@ class Station:
             if self._floors.pop(lease.key, None):
                 self._actor.close.remote(lease.key)
 
-    async def floor(self, lease: Lease) -> tuple[float, int]:
-        """Prepares the problem. Returns the time of a plain copy, and the bytes that it moves."""
+    async def floor(self, lease: Lease) -> Floor:
+        """Prepares the problem."""
         async with self._exclusive():
             return await self._prepared(lease)
 
     async def call(self, method: str, lease: Lease, *arguments: Any, timeout_s: float) -> Any:
-        """Calls the `Runner`. Raises Fault, having ended an actor that may be damaged; the next call starts another."""
-        async with self._exclusive():
-            await self._prepared(lease)
-            return await self._guarded(getattr(self._actor, method).remote(lease.key, *arguments), timeout_s)
+        """Calls the `Runner`. Raises Fault, having replaced the actor, which may be damaged."""
+        has_begun = False
+
+        async def in_turn() -> Any:
+            nonlocal has_begun
+            async with self._exclusive():
+                has_begun = True
+                await self._prepared(lease)
+                return await self._guarded(getattr(self._actor, method).remote(lease.key, *arguments), timeout_s)
+
+        turn = asyncio.create_task(in_turn())
+        try:
+            return await asyncio.shield(turn)
+        finally:
+            if not has_begun:  # one that has keeps its turn, or the next candidate would be blamed for its faults
+                turn.cancel()
 
     async def on_worker(self, function: Callable[..., Any], *arguments: Any, timeout_s: float) -> Any:
         """CUDA compiles on any node. C compiles on this one, because it is built for the processor that it finds."""
-        place = "SPREAD" if self._target == "cuda" else self._here
+        place = "DEFAULT" if self._target == "cuda" else self._here
         task = _remote(self._ray, function).options(scheduling_strategy=place).remote(*arguments)
         try:
             return await self._answer(task, timeout_s)
@@ -128,40 +148,42 @@ class Station:
         async with contextlib.nullcontext() if self._target == "cuda" else self.cores.for_timing(), self._turn:
             yield
 
-    async def _prepared(self, lease: Lease) -> tuple[float, int]:
+    async def _prepared(self, lease: Lease) -> Floor:
         if lease.key in self._floors:
             return self._floors[lease.key]
         if self.is_lost:
             raise StationLost(f"Node {self.node.id[:8]} was lost.")
         with self.clock.paused():
             for is_last_try in (False, True):  # the actor or its node may have died while idle
-                if self._actor is None:
-                    await self.start()
                 try:
                     opening = self._actor.open.remote(lease.key, lease.job, lease.values)
-                    floor: tuple[float, int] | None = await self._guarded(opening, OPEN_TIMEOUT_S)
+                    floor: Floor | None = await self._guarded(opening, OPEN_TIMEOUT_S)
                     break
                 except Fault as fault:
                     if is_last_try:
-                        raise TuningError(f"The reference could not be computed: {fault}") from None
+                        cause = f"The reference could not be computed: {fault}."
+                        raise TuningError(f"{cause}\nMemory may have run out. {MEMORY_ADVICE}") from None
         if floor is None:
-            raise OutOfMemory(
-                f"{self.device.name} ran out of memory. Tuning needs about three copies of the arguments and, for the "
-                "reference, about 64 bytes for each element of the largest tensor.\n"
-                "Free the device, or tune a smaller size: calls use the nearest tuned shape."
-            )
+            raise OutOfMemory(f"{self.device.name} ran out of memory. {MEMORY_ADVICE}")
         self._floors[lease.key] = floor
         return floor
 
     async def _guarded(self, call: Any, timeout_s: float) -> Any:
         try:
-            return await self._answer(call, timeout_s)
-        except Fault as fault:
-            self.stop()
-            if self.node not in live_nodes(self._ray):
-                self.is_lost = True
-                raise StationLost(f"Node {self.node.id[:8]} was lost.") from fault
+            answer = await self._answer(call, timeout_s)
+        except Fault:
+            await self._replace_actor()  # if this fails the node is to blame, and not the candidate
             raise
+        results = answer if isinstance(answer, list) else [answer]
+        if any(isinstance(result, Measurement) and result.status is Status.OUT_OF_BOUNDS for result in results):
+            await self._replace_actor()  # the stray writes may have reached the reference too
+        return answer
+
+    async def _replace_actor(self) -> None:
+        self.stop()
+        if not self.is_lost:
+            with self.clock.paused():
+                await self.start()
 
     async def _answer(self, call: Any, timeout_s: float) -> Any:
         errors = self._ray.exceptions
@@ -182,15 +204,19 @@ class Station:
 
 
 @contextlib.asynccontextmanager
-async def stations(ray: Any, target: str, is_private: bool) -> AsyncIterator[list[Station]]:
+async def stations(
+    ray: Any, target: str, is_private: bool, runner: type[Runner] = Runner
+) -> AsyncIterator[list[Station]]:
     """One for each GPU, or for each node's CPU. They end with the block, which frees the devices."""
     nodes = live_nodes(ray)
     if target == "cuda":
         cores = Cores(math.ceil(QUEUED_SHARE * sum(node.cpus for node in nodes)))
-        found = [Station(ray, node, target, 0, cores) for node in nodes for _ in range(node.gpus) if cores.count]
+        found = [
+            Station(ray, node, target, 0, cores, runner) for node in nodes for _ in range(node.gpus) if cores.count
+        ]
     else:
         threads = {node: cpu_threads() if is_private else node.cpus for node in nodes if node.cpus}
-        found = [Station(ray, node, target, count, Cores(node.cpus)) for node, count in threads.items()]
+        found = [Station(ray, node, target, count, Cores(node.cpus), runner) for node, count in threads.items()]
     if not found:
         raise TuningError(f"The Ray cluster has no {'GPU' if target == 'cuda' else 'CPU'} to tune on.")
     try:
@@ -202,6 +228,7 @@ async def stations(ray: Any, target: str, is_private: bool) -> AsyncIterator[lis
         yield started
     finally:
         for station in found:
+            station.is_lost = True  # so that a call which is still under way starts no new actor
             station.stop()
 
 

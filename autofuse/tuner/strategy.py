@@ -191,6 +191,19 @@ class Strategy:
         return is_new
 
 
+class RandomStrategy(Strategy):
+    """The baseline that the search is measured against: it draws every knob that it has seen, and ignores the times."""
+
+    def __init__(self, starts: Iterable[Candidate], seed: int = 0) -> None:
+        super().__init__((start for start in starts if start.phase == "default"), seed)
+
+    def ask(self, progress: float) -> Candidate | None:
+        if self._queue:
+            return self._queue.popleft()
+        draws = ({name: self._random.choice(options) for name, options in self._knobs.items()} for _ in range(ATTEMPTS))
+        return next(filter(self._is_new, (Candidate("random", choices) for choices in draws if choices)), None)
+
+
 def _parameter(name: str, options: Options) -> str:
     """Optuna refuses a second list of options under one name."""
     return f"{name} in {options}"
