@@ -1,9 +1,11 @@
 """An autotuning fusion compiler for memory-bound NumPy and PyTorch code."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from autofuse.errors import AutofuseError, CompileError, LimitError, ScheduleError, TraceError
+from autofuse.runtime.forking import stop_openmp_threads
 
 if TYPE_CHECKING:
     from autofuse.api.jit import jit
@@ -23,6 +25,9 @@ __all__ = [
     "spec",
     "workload",
 ]
+
+# Here, since a process may fork before its first use of a kernel.
+os.register_at_fork(before=stop_openmp_threads)
 
 # Imported on first use, so that the command line starts without NumPy and SymPy.
 _HOMES = {"Dim": "specs", "jit": "jit", "model": "model", "spec": "specs", "workload": "workloads"}

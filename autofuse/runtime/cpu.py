@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import _ctypes
 import ctypes
-import os
 import tempfile
 import weakref
 from collections.abc import Sequence
-from functools import partial
 
 from autofuse.runtime.binary import Binary
 
-_OMP_PAUSE_SOFT = 1
 _openmp_users: list[CpuModule] = []
 """The first module that uses OpenMP. Holding it keeps the OpenMP runtime loaded under its idle threads."""
 
@@ -32,8 +29,6 @@ class CpuModule:
         self._close.atexit = False  # a daemon thread may still be inside the library
         if not _openmp_users and hasattr(library, "omp_pause_resource_all"):
             _openmp_users.append(self)
-            # A forked child would wait forever for the parent's OpenMP threads. Stopped ones start again on demand.
-            os.register_at_fork(before=partial(library.omp_pause_resource_all, _OMP_PAUSE_SOFT))
 
     def launch(self, words: bytes, blocks: Sequence[int], threads: int, /) -> None:
         """Runs the kernels to the end on `threads` threads, without the GIL."""

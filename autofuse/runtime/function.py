@@ -56,13 +56,14 @@ class TracedFunction:
 
             return call_while_compiling(self._handle, args, kwargs)
         # Readers are only ever made for leaves, so finding one shows that no argument is a container.
-        read = None if kwargs else readers.get(tuple(map(type, args)))
-        leaves, nesting = args, None
+        leaves: Sequence[Any] = (*args, *kwargs.values()) if kwargs else args
+        nesting: Hashable = tuple(kwargs) if kwargs else None
+        read = readers.get(tuple(map(type, leaves)))
         if read is None:
-            leaves, nesting = flatten((args, kwargs))
+            arguments, (leaves, structure) = leaves, flatten((args, kwargs))
             read = reader_for(leaves)
-            if not kwargs and _are_same(args, leaves):
-                nesting = None
+            if not _are_same(arguments, leaves):
+                nesting = structure
         try:
             layouts, words = read(*leaves)
         except RuntimeError:

@@ -130,14 +130,16 @@ class PyTorch(Library):
 
     def describe(self, array: Any) -> ArrayInfo:
         torch = sys.modules["torch"]
+        if torch.jit.is_tracing():
+            raise ArgumentError("torch.jit.trace cannot record an af.jit function. Use torch.compile.")
         if array.layout != torch.strided or array.is_nested:
             raise ArgumentError("Sparse and nested tensors are not supported. Make the tensor dense first.")
         if array.device.type not in ("cpu", "cuda"):
             raise ArgumentError(f"A tensor is on {array.device}, and autofuse runs on 'cpu' and 'cuda' only.")
         if torch._C._dispatch_keys(array).has(torch._C.DispatchKey.Python) or not torch._C._has_storage(array):
             raise ArgumentError(
-                f"This {type(array).__name__} has no memory of its own, as under torch.func or in a wrapper subclass. "
-                "Pass a plain tensor."
+                f"This {type(array).__name__} has no memory of its own, as under torch.func or torch.export, or in a "
+                "wrapper subclass. Pass a plain tensor."
             )
         if array.numel() and not array.data_ptr():
             raise ArgumentError("A tensor's storage is empty, though its shape is not. Pass one that holds its data.")

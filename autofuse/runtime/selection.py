@@ -6,8 +6,10 @@ become kernel arguments, and one kernel serves a whole bucket of them.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
+import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -15,11 +17,11 @@ from typing import Any, Literal, Protocol
 from weakref import WeakValueDictionary
 
 from autofuse.errors import CompileError, ScheduleError
-from autofuse.ir.concretize import Concrete, Slot, concretize, varying
+from autofuse.ir.concretize import Concrete, Slot, concretize, size_values, varying
 from autofuse.ir.device import Device
 from autofuse.ir.graph import Graph, Parameter
 from autofuse.ir.schedule import Schedule
-from autofuse.ir.signature import Signature
+from autofuse.ir.signature import MAX_ALIGNMENT, Signature
 from autofuse.runtime.kernels import Compiled
 from autofuse.runtime.recent import Recent
 from autofuse.space import propose
@@ -110,18 +112,40 @@ class _History:
     def __init__(self, first: Signature) -> None:
         self._first = first
         self._dynamic: frozenset[Slot] = frozenset()
-        self._made: list[tuple[bool, Lookup]] = []  # with whether the database had any record at the time
+        self._made: list[_Shared] = []
 
     def select(self, graph: Graph, signature: Signature, device: Device, matches: Iterable[Match] | None) -> Lookup:
         self._dynamic |= varying(self._first, signature)
-        concrete = concretize(graph, signature, self._dynamic)
+        concrete = functools.cache(lambda: concretize(graph, signature, self._dynamic))
         has_records = matches is not None
-        for had_records, found in self._made:
-            if had_records >= has_records and _serves_as_well(found.code.concrete, concrete):
-                return found
-        found = _nearest(concrete, device, matches or ()) or Lookup("default", _lower(concrete, device, {}, _propose))
-        self._made = [*self._made[1 - KERNELS_PER_GRAPH :], (has_records, found)]
+        for shared in self._made:
+            if shared.had_records >= has_records and shared.serves(signature, concrete):
+                return shared.found
+        nearest = _nearest(concrete(), device, matches or ())
+        found = nearest or Lookup("default", _lower(concrete(), device, {}, _propose))
+        self._made = [*self._made[1 - KERNELS_PER_GRAPH :], _Shared(found, has_records)]
         return found
+
+
+class _Shared:
+    """Kernels that were made for one untuned call, and may serve others."""
+
+    def __init__(self, found: Lookup, had_records: bool) -> None:
+        self.found, self.had_records = found, had_records  # whether the database had any for the graph at the time
+        self._wastes_nothing: dict[tuple[int, ...], bool] = {}
+
+    def serves(self, signature: Signature, concrete: Callable[[], Concrete]) -> bool:
+        """Whether the kernels are right for a call, and use as much of its alignment as new ones would."""
+        old = self.found.code.concrete
+        pairs = zip(old.arrays, signature.layouts, strict=True)
+        if any(array.alignment != layout.alignment for array, layout in pairs) or not old.accepts(signature):
+            return False
+        # Concretizing would be most of a new shape's cost, and sizes that are as even get the same answer.
+        evenness = tuple(math.gcd(value, MAX_ALIGNMENT) for value in size_values(old.sizes, signature).values())
+        if evenness not in self._wastes_nothing:
+            factors, new = dict(old.sizes.values()), concrete().sizes.values()
+            self._wastes_nothing[evenness] = all(factors.get(slot, factor) == factor for slot, factor in new)
+        return self._wastes_nothing[evenness]
 
 
 def _compilable(stored: Compiled) -> Compiled:
@@ -134,16 +158,6 @@ def _compilable(stored: Compiled) -> Compiled:
         finder().report_damage(error)
         return default
     return stored
-
-
-def _serves_as_well(old: Concrete, new: Concrete) -> bool:
-    """Whether the kernels of `old` are right for the call of `new`, and waste none of its alignment."""
-    factors = dict(old.sizes.values())
-    return (
-        all(factors.get(slot, factor) == factor for slot, factor in new.sizes.values())
-        and all(was.alignment == now.alignment for was, now in zip(old.arrays, new.arrays, strict=True))
-        and old.accepts(new.signature)
-    )
 
 
 def _nearest(concrete: Concrete, device: Device, matches: Iterable[Match]) -> Lookup | None:

@@ -143,3 +143,11 @@ def test_a_tracing_error_arrives_as_itself():
     function = af.jit(lambda x: np.linalg.svd(x))
     with pytest.raises(af.TraceError, match="svd"):
         torch.compile(lambda x: function(x + 1), backend="aot_eager")(torch.ones(3, 3))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_torchscript_tracing_is_refused():
+    function, x = af.jit(softmax), torch.randn(2, 3)
+    function(x)
+    with pytest.raises(ArgumentError, match=r"Use torch\.compile"):
+        torch.jit.trace(lambda x: function(x) + x, x)

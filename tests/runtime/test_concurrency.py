@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 import autofuse as af
 from tests.runtime.functions import assert_close, layer_norm, normal, run_python
 
@@ -39,3 +41,25 @@ def test_a_forked_child_runs_warm_and_new_kernels_on_several_threads(monkeypatch
         assert_close(function(x), softmax(x))
     """)
     assert printed.split() == ["nearest", "0"]
+
+
+def test_a_child_forked_after_only_pytorch_has_used_openmp(monkeypatch):
+    """As a DataLoader's workers are."""
+    pytest.importorskip("torch")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    printed = run_python("""
+        import os, signal, torch, autofuse as af
+        from tests.runtime.functions import normal, softmax
+
+        x = normal(64, 40)
+        schedule = af.jit(softmax).schedule(x)
+        schedule.bind("i", "grid")
+        function = schedule.compile()
+        torch.ones(1_000_000).exp()
+        if not (child := os.fork()):
+            signal.alarm(10)
+            function(x)
+            os._exit(0)
+        print(os.waitpid(child, 0)[1])
+    """)
+    assert printed == "0\n"
