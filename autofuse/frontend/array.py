@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from autofuse.errors import TraceError
 from autofuse.frontend.arguments import ArrayInfo
 from autofuse.frontend.memory import Step, Storage
 from autofuse.frontend.scalar import Traced
@@ -157,7 +158,7 @@ class Array(Traced):
         return bool(np.any(self == value))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.asarray(self.recording.known_value(self, "conversion to a real NumPy array or scalar"), dtype)
+        return np.asarray(self.recording.known_value(self, "conversion to a real array or scalar"), dtype)
 
     def __index__(self) -> int:
         if self.ndim or self.element.kind not in "iu":
@@ -202,6 +203,15 @@ class Array(Traced):
     def fill(self, value: Any) -> None:
         self[...] = value
 
+    def conjugate(self) -> Array:
+        return self
+
+    conj = conjugate
+
+    @property
+    def flat(self) -> _Flat:
+        return _Flat(self)
+
     def to_device(self, device: Any, *, stream: Any = None) -> Array:
         return self
 
@@ -212,18 +222,44 @@ class Array(Traced):
             return lambda *args, **kwargs: self._call(getattr(np, name), *args, **kwargs)
         if not name.startswith("_") and callable(method := getattr(np.ndarray, name, None)):
             return lambda *args, **kwargs: self._call(method, *args, **kwargs)
-        raise AttributeError(f"a traced array has no attribute {name!r}")
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise _MissingAttributeError(
+            f"a traced array has no attribute {name!r}. It has the methods of a NumPy array, whatever was passed"
+        )
 
     def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Array:
         result: Array = self.recording.call(function, self, *args, **kwargs)
         return result
 
 
+class _MissingAttributeError(TraceError, AttributeError):
+    """Is both, so that `hasattr` works."""
+
+
+class _Flat:
+    """`x.flat`: unlike `ravel`, it writes through to `x` in any layout, and what is read from it is a copy."""
+
+    def __init__(self, array: Array) -> None:
+        builder, shape = array.recording.builder, [product(array.extents)]
+        step = Step(lambda node: builder.reshape(node, shape), lambda source, new: builder.reshape(new, source.shape))
+        self._view = array.viewed(step, [1])
+
+    def __getitem__(self, key: Any) -> Array:
+        return self._view[key].copy()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._view[key] = value
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self._view)
+
+
 _PROPERTIES = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
-_METHODS = set(  # those that take the same arguments as the function of their name
-    "all any argmax argmin conj conjugate cumprod cumsum diagonal dot max mean min prod ravel repeat round squeeze "
-    "std sum swapaxes take trace var".split()
-)
+_METHODS = {  # those that take the same arguments as the function of their name
+    "all", "any", "argmax", "argmin", "cumprod", "cumsum", "diagonal", "dot", "max", "mean", "min", "nonzero", "prod",
+    "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
+}  # fmt: skip
 _OPERATORS = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
     "mod": np.remainder, "divmod": np.divmod, "pow": operator.pow, "matmul": np.matmul, "and": np.bitwise_and,

@@ -13,6 +13,7 @@ import numpy as np
 
 from autofuse.errors import TraceError
 from autofuse.frontend.array import Array
+from autofuse.frontend.masked import Unsized, call_elementwise
 from autofuse.frontend.operands import as_array, store_result
 from autofuse.frontend.promotion import is_supported
 from autofuse.frontend.scalar import Scalar, Traced, is_number
@@ -28,7 +29,11 @@ _NOT_GIVEN = np._NoValue  # type: ignore[attr-defined]
 
 
 class UnsupportedError(TraceError):
-    """An implementation cannot handle these options. The text completes "np.function ..."."""
+    """An implementation cannot handle these options. `reason` completes "np.function ..."."""
+
+    def __init__(self, reason: str, remedy: str | None = None) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Implementation:
 
     function: Callable[..., Any]
     creates: bool  # whether it makes a traced array even if nothing traced is passed
+    is_elementwise: bool  # whether its result broadcasts to `out`
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -55,23 +61,25 @@ class Implementation:
             bound.arguments[first] = as_array(recording, bound.arguments[first])
         out = bound.arguments.pop("out", None)
         result = self.function(*bound.args, **bound.kwargs)
+        if isinstance(out, Array) and out.ndim != result.ndim and not self.is_elementwise:
+            raise ValueError(f"out= has {out.ndim} axes, but the result has {result.ndim}")
         return result if out is None else store_result(out, result)
 
 
 IMPLEMENTATIONS: dict[Any, Implementation] = {}
 _REMEDIES = {
-    "nonzero flatnonzero argwhere unique extract compress bincount trim_zeros": "The shape of its result depends on "
+    "flatnonzero argwhere unique extract compress bincount trim_zeros": "The shape of its result depends on "
     "the values. Use np.where(condition, a, b) or a reduction's where=",
-    "einsum tensordot": "Broadcast, multiply and sum instead, or call it outside the function",
+    "tensordot": "Broadcast, multiply and sum instead, or call it outside the function",
     "item tolist": "It needs values that are not known until the function runs. Return the array instead",
 }
 
 
-def implements(*functions: Any, creates: bool = False) -> Callable[[Function], Function]:
+def implements(*functions: Any, creates: bool = False, is_elementwise: bool = False) -> Callable[[Function], Function]:
     """Registers an implementation of NumPy's `functions`. SciPy's are named by strings, so that it is not imported."""
 
     def register(implementation: Function) -> Function:
-        IMPLEMENTATIONS.update(dict.fromkeys(functions, Implementation(implementation, creates)))
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, Implementation(implementation, creates, is_elementwise)))
         return implementation
 
     return register
@@ -85,24 +93,26 @@ def dispatch(recording: Recording, function: Any, args: tuple[Any, ...], kwargs:
     traced = [leaf for leaf in leaves if isinstance(leaf, Traced)]
     if any(leaf.recording is not recording for leaf in traced):
         raise recording.refusal("a value traced by another call is used here. Pass it as an argument")
+    if any(isinstance(leaf, Unsized) for leaf in traced) and function not in (operator.getitem, operator.setitem):
+        return call_elementwise(recording, function, args, kwargs)
     implementation = IMPLEMENTATIONS.get(table_key(function))
     if not any(isinstance(leaf, Array) for leaf in traced) and not (implementation and implementation.creates):
         if not traced:
-            return _run_now(recording, function, args, kwargs)
+            return run_now(recording, function, args, kwargs)
         if (scalar := _on_host(recording, function, args, kwargs)) is not None:
             return scalar
-    reason = "is not supported"
+    reason, remedy = "is not supported", None
     if implementation:
         if isinstance(getattr(function, "__self__", function), np.ufunc):
             args = (getattr(function, "__self__", function), *args)
         try:
             return implementation(recording, args, kwargs)
         except UnsupportedError as error:
-            reason = str(error)
+            reason, remedy = str(error), error.remedy
     if all(recording.is_known(leaf) for leaf in traced if isinstance(leaf, Array)):
-        return _run_now(recording, function, args, kwargs)
+        return run_now(recording, function, args, kwargs)
     name = display_name(function)
-    remedy = next((text for names, text in _REMEDIES.items() if name.split(".")[-1] in names.split()), None)
+    remedy = remedy or next((text for names, text in _REMEDIES.items() if name.split(".")[-1] in names.split()), None)
     raise recording.refusal(f"{name} {reason}. {remedy or 'See docs/operators.md for what can be traced'}")
 
 
@@ -121,7 +131,7 @@ def _on_host(recording: Recording, function: Any, args: tuple[Any, ...], kwargs:
     return scalar if is_number(scalar.example) else None
 
 
-def _run_now(recording: Recording, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def run_now(recording: Recording, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Runs the real function on values that are known while tracing. Arrays come back as constants."""
     passed: list[tuple[Array, np.ndarray[Any, Any], bytes]] = []
 

@@ -78,6 +78,17 @@ class Host:
         self._fixed[id(scalar)] = scalar
         return scalar.example
 
+    def source_of(self, number: Any) -> Any:
+        """`number`, or a scalar of its value if NumPy may have made it from a float argument, as `dtype.type(s)` does.
+
+        The trace serves that float only, but the next one then has the same graph and needs no compiling.
+        """
+        if isinstance(number, np.floating):
+            for scalar in self._fixed.values():
+                if not scalar.follows_shapes and isinstance(scalar, float) and type(number)(scalar.example) == number:
+                    return self.apply(lambda _: number, scalar, key=(type(number), repr(number)))
+        return number
+
     def fix_sizes(self) -> None:
         for scalar in self._sizes.values():
             self.fix(scalar)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autofuse.frontend.array import Array
+from autofuse.frontend.masked import Unsized
 from autofuse.frontend.promotion import common_element, element_of, is_weak, kind_of, require_castable
 from autofuse.frontend.scalar import Scalar, Traced, is_number
 from autofuse.frontend.scope.proxies import opened
@@ -33,6 +34,8 @@ def as_array(recording: Recording, value: Any, element: DType | None = None) -> 
     """`element` is the dtype for numbers and sequences. An array keeps its own."""
     if isinstance(value, Array):
         return value
+    if isinstance(value, Unsized):
+        raise value.refusal()
     if isinstance(value, Scalar):
         element = element or element_of(np.asarray(value.example).dtype)
         return recording.computed(cast_node(recording, value, element))
@@ -56,7 +59,7 @@ def as_node(recording: Recording, operand: Any, element: DType) -> Node:
         return builder.relabel(operand.node, element)
     if isinstance(operand, Scalar) and operand.follows_shapes and isinstance(operand.example, bool | np.bool_):
         operand = operand.fixed()
-    if not isinstance(operand, Scalar):
+    if not isinstance(operand, Scalar) and not isinstance(operand := host.source_of(operand), Scalar):
         return builder.constant(_converter(element)(operand), element)
     if host.is_size(operand):
         if element.kind in "iu" and not host.fix(host.apply(fits, operand, element)):

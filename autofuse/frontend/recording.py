@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from autofuse.errors import TraceError
+from autofuse.errors import AutofuseError, TraceError
 from autofuse.frontend.arguments import ArrayInfo, Describe
 from autofuse.frontend.array import Array
 from autofuse.frontend.dispatch import dispatch
 from autofuse.frontend.host import Host
 from autofuse.frontend.memory import Storage, memory_order
 from autofuse.frontend.overlap import seen_through
+from autofuse.frontend.places import Place, library_call
 from autofuse.frontend.promotion import element_of
 from autofuse.frontend.sameness import same_contents
 from autofuse.frontend.scalar import Scalar
+from autofuse.frontend.scope.libraries import display_name
 from autofuse.frontend.scope.watcher import Watcher
 from autofuse.ir import reference
 from autofuse.ir.builder import MAX_ARGUMENTS, Builder
@@ -39,7 +41,7 @@ class Recording:
         self.host = Host(self, self.builder)
         self.watcher = Watcher(self)
         self.describe = describe
-        self.on_host = all(info.on_host for info in infos if info)
+        self.on_host = next((info.on_host for info in infos if info), None)  # with no array, the first capture decides
         self.infos = list(infos)
         self.captured: list[Any] = []
         self.sources: list[int | Scalar] = []  # what feeds each graph input
@@ -48,23 +50,33 @@ class Recording:
         self.overlapping: set[Storage] = set()
         self.pins_layout = False
         self.is_active = True
-        self.refused: TraceError | None = None  # the first refusal, in case the user's code swallows it
+        self.refused: AutofuseError | None = None  # the first refusal, in case the user's code swallows it
+        self.refused_at: Place | None = None  # its cause, if that is not the line that raised it
         self.copied: list[weakref.ref[np.ndarray[Any, Any]]] = []  # real arrays whose contents became constants
         self._known: dict[Node, Callable[[], Any]] = {}  # the inputs whose values may be asked for while tracing
+        self._calls: list[Any] = []  # the NumPy functions in progress, the user's call first
         self._parameters: dict[int, Node] = {}
         self._constants: dict[tuple[Any, ...], Node] = {}
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.require_active()
-        return dispatch(self, function, args, kwargs)
+        self._calls.append(function)
+        try:
+            return dispatch(self, function, args, kwargs)
+        except AutofuseError as error:
+            self.refused = self.refused or error
+            raise
+        finally:
+            self._calls.pop()
 
     def require_active(self) -> None:
         if not self.is_active:
             raise TraceError("a traced value is used outside the call that made it. Return it instead of keeping it")
 
-    def refusal(self, message: str) -> TraceError:
+    def refusal(self, message: str, place: Place | None = None) -> TraceError:
         error = TraceError(message)
-        self.refused = self.refused or error
+        if not self.refused:
+            self.refused, self.refused_at = error, place
         return error
 
     def fresh(self, node: Node, *like: Array, order: Sequence[int] | None = None) -> Array:
@@ -90,6 +102,7 @@ class Recording:
 
         def load() -> Node:
             self.host.watch("{}.shape", array.shape, array)
+            self.on_host = info.on_host if self.on_host is None else self.on_host
             if info.on_host == self.on_host:
                 node = self._load(storage, self._keep(array, info))
             elif isinstance(array, np.ndarray):
@@ -155,9 +168,10 @@ class Recording:
         """The elements as a real array or NumPy scalar. The trace is then guarded by all that they follow from."""
         self.require_active()
         if not self.is_known(array):
+            caller = display_name(self._calls[0]) if self._calls else library_call()
             raise self.refusal(
-                f"{purpose} needs the values of {array!r}, which are not known until the function runs. Keep it an "
-                "array: choose with np.where or np.maximum, and convert with .astype"
+                f"{purpose}{f' by {caller}' if caller else ''} needs the values of {array!r}, which are not known "
+                "until the function runs. Keep it an array: choose with np.where or np.maximum, convert with .astype"
             )
         node, shape = array.node, array.example_shape
         if not isinstance(node, Constant) or node.shape != shape:

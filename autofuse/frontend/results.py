@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from autofuse.frontend.array import Array
+from autofuse.frontend.masked import Unsized
 from autofuse.frontend.operands import as_array
 from autofuse.frontend.recording import Recording
 from autofuse.frontend.scalar import Scalar
@@ -31,6 +32,8 @@ class Results:
     def _expression(self, value: Any) -> str:
         name, kind = self._source.name, type(value)
         real = self._recording.watcher.real(value)
+        if isinstance(value, Unsized):
+            raise value.refusal()
         if isinstance(value, Scalar):
             return f"scalars[{self._recording.host.export(value)}]"
         if isinstance(value, Array) and id(value) in self._positions:
@@ -46,7 +49,7 @@ class Results:
             listed = "".join(f"{self._expression(child)}, " for child in children)
             keys = self._recording.watcher.lower(keys)
             return f"({listed})" if kind is tuple else f"{name(assemble)}({name(kind)}, {name(keys)}, {listed})"
-        if kind.__module__ == "types" and hasattr(value, "__dict__") or dataclasses.is_dataclass(kind):
+        if (kind.__module__ == "types" and hasattr(value, "__dict__")) or dataclasses.is_dataclass(kind):
             return self._object(value)
         if isinstance(value, dict | list | set | slice) or hasattr(kind, "__next__"):
             raise self._recording.refusal(f"a {kind.__name__} cannot be returned. Return a tuple, list or dict")

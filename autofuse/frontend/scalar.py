@@ -128,10 +128,10 @@ def _conversion(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _define_operators() -> None:
     methods: dict[str, Any] = {"rpow": _binary(operator.pow, reflected=True)}
-    for name in "add sub mul truediv floordiv mod and or xor lshift rshift".split():
+    for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "xor", "lshift", "rshift"]:
         function = getattr(operator, f"__{name}__")
         methods |= {name: _binary(function), f"r{name}": _binary(function, reflected=True)}
-    methods |= {name: _binary(getattr(operator, name)) for name in "lt le gt ge eq ne".split()}
+    methods |= {name: _binary(getattr(operator, name)) for name in ["lt", "le", "gt", "ge", "eq", "ne"]}
     for function in (operator.neg, operator.pos, operator.invert, math.floor, math.ceil, math.trunc):
         methods[function.__name__] = _unary(function)
     for function in (int, float, complex, hash, str, repr, format):

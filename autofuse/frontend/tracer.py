@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import linecache
 import operator
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from autofuse.errors import AutofuseError
 from autofuse.frontend import functions as functions  # fills the table of implementations
 from autofuse.frontend.arguments import ArrayInfo, Describe
+from autofuse.frontend.places import locate
 from autofuse.frontend.promotion import is_supported
 from autofuse.frontend.recording import Recording
 from autofuse.frontend.results import Results
 from autofuse.frontend.scalar import Traced
-from autofuse.frontend.scope.libraries import is_library
 from autofuse.frontend.trace import Trace, kind_of
 from autofuse.frontend.trees import Structure, flatten, unflatten
 from autofuse.ir.graph import Output
@@ -51,7 +48,7 @@ def trace(function: Callable[..., Any], structure: Structure, leaves: Sequence[A
         recording.watcher.write_back()
         return _finish(recording, Results(recording, passed, result), tuple(map(kind_of, leaves, infos)))
     except Exception as error:
-        _locate(error, function)
+        locate(error, function, recording.refused_at if error is recording.refused else None)
         raise
     finally:
         recording.is_active = False
@@ -97,19 +94,3 @@ def _finish(recording: Recording, results: Results, kinds: tuple[Any, ...]) -> T
         pins_layout=recording.pins_layout,
         specialize=specialize,
     )
-
-
-def _locate(error: Exception, function: Any) -> None:
-    """Names the user's innermost line, or else the line that defines the function."""
-    frames = traceback.walk_tb(error.__traceback__)
-    places = [(frame.f_code, line) for frame, line in frames if not is_library(frame.f_globals)]
-    if not places and hasattr(function, "__code__"):
-        places = [(function.__code__, function.__code__.co_firstlineno)]
-    if not places:
-        return
-    code, line = places[-1]
-    place = f"{code.co_filename}:{line}, in {code.co_name}: {linecache.getline(code.co_filename, line).strip()}"
-    if isinstance(error, AutofuseError):
-        error.args = (f"{error}.\n  at {place}",)
-    else:
-        error.add_note(f"  at {place}")

@@ -3,6 +3,7 @@
 from autofuse.frontend.functions import (
     conversion,
     creation,
+    einsum,
     elementwise,
     indexing,
     joining,
@@ -18,6 +19,7 @@ from autofuse.frontend.functions import (
 __all__ = [
     "conversion",
     "creation",
+    "einsum",
     "elementwise",
     "indexing",
     "joining",

@@ -97,12 +97,18 @@ def _arange(
 ) -> Any:
     bounds = (0, start) if stop is None else (0 if start is None else start, stop)
     given = [*bounds, 1 if step is None else step]
+    if any(type(number) is float for number in given):
+        given = [
+            int(number) if type(number) is float and abs(number) < 2**53 and number.is_integer() else number
+            for number in given
+        ]
+        dtype = np.float64 if dtype is None else dtype
     if not all(isinstance(number, int | np.signedinteger) for number in given):
         raise UnsupportedError("needs bounds that are known while tracing")  # NumPy itself computes the floats
     step = operator.index(given[2])
     if not step:
         raise ZeroDivisionError("division by zero")
-    first, last = map(recording.host.extent, bounds)
+    first, last = map(recording.host.extent, given[:2])
     builder = recording.builder
     count = count_between(recording, first, last, step)
     # A slice of the positions is an index expression, about which the compiler can prove things.
@@ -124,8 +130,8 @@ def _linspace(
     dtype: Any = None,
     **options: Any,
 ) -> Any:
-    if options.keys() - {"device"} or not (is_number(start) and is_number(stop)):
-        raise UnsupportedError("supports only numbers as its bounds, and neither retstep= nor axis=")
+    if options.keys() - {"device"} or np.ndim(start) or np.ndim(stop):
+        raise UnsupportedError("supports only scalars as its bounds, and neither retstep= nor axis=")
     index = positions(recording, recording.host.extent(num))
     result = index.astype(recording.call(np.result_type, start, stop, 1.0))
     if num > 1:
@@ -200,3 +206,24 @@ def _indices(recording: Recording, dimensions: Any, dtype: Any = int, sparse: bo
     axes = (_arange(recording, extent, dtype=dtype) for extent in dimensions)
     grids = _meshgrid(recording, *axes, sparse=sparse, indexing="ij")
     return grids if sparse else np.stack(grids)
+
+
+def span(recording: Recording, bounds: slice) -> Any:
+    """A slice in the brackets of np.r_ or np.mgrid. An imaginary step is a number of points."""
+    start = 0 if bounds.start is None else bounds.start
+    if isinstance(bounds.step, complex):
+        return recording.call(np.linspace, start, bounds.stop, int(abs(bounds.step)))
+    return recording.call(np.arange, start, bounds.stop, bounds.step)
+
+
+def _grid(sparse: bool, recording: Recording, key: Any) -> Any:
+    if isinstance(key, slice):
+        return span(recording, key)
+    axes = [span(recording, bounds) for bounds in key]
+    dtype = np.result_type(*axes)
+    grids = _meshgrid(recording, *(axis.astype(dtype) for axis in axes), sparse=sparse, indexing="ij")
+    return grids if sparse else np.stack(grids)
+
+
+implements(np.mgrid.__getitem__, creates=True)(partial(_grid, False))
+implements(np.ogrid.__getitem__, creates=True)(partial(_grid, True))

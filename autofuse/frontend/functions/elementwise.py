@@ -11,19 +11,31 @@ import numpy as np
 
 from autofuse.frontend.array import Array
 from autofuse.frontend.dispatch import UnsupportedError, implements
+from autofuse.frontend.masked import Positions
 from autofuse.frontend.operands import arrays_among, as_array, as_mask, as_operand, assign, exceeds, promoted
 from autofuse.frontend.recording import Recording
 from autofuse.frontend.scalar import is_number
 
+MAX_CANDIDATES = 1024
+
 
 @implements(np.where)
-def _where(recording: Recording, condition: Any, *choices: Any) -> Array:
+def _where(recording: Recording, condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return _nonzero(as_array(recording, condition))
     if len(choices) != 2:
-        raise UnsupportedError("needs both choices, or else the shape of its result would depend on the values")
+        raise ValueError("either both or neither of x and y should be given")
     condition = as_operand(recording, condition)
     nodes, arrays = promoted(recording, *choices)
     chosen = recording.builder.apply("where", as_mask(recording, condition), *nodes)
     return recording.fresh(chosen, *arrays_among([condition]), *arrays)
+
+
+@implements(np.nonzero)
+def _nonzero(a: Array) -> Positions:
+    if a.recording.is_known(a):
+        raise UnsupportedError("is computed by NumPy itself")
+    return Positions(a.astype(bool), "np.nonzero, or np.where with one argument,")
 
 
 @implements(np.select)
@@ -35,7 +47,7 @@ def _select(recording: Recording, condlist: Any, choicelist: Any, default: Any =
     return result
 
 
-@implements(np.clip)
+@implements(np.clip, is_elementwise=True)
 def _clip(
     a: Array, a_min: Any = None, a_max: Any = None, out: None = None, *, min: Any = None, max: Any = None
 ) -> Array:
@@ -130,3 +142,12 @@ def _polyval(p: Any, x: Any) -> Any:
     for coefficient in p:
         result = result * x + coefficient
     return result
+
+
+@implements(np.isin)
+def _isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Any:
+    candidates = as_array(element.recording, test_elements).ravel()
+    if candidates.size > MAX_CANDIDATES:
+        raise UnsupportedError(f"compares with every candidate, and takes at most {MAX_CANDIDATES:,}")
+    is_found = (element[..., None] == candidates).any(-1)
+    return np.copy(~is_found if invert else is_found)

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from autofuse.frontend.array import Array
-from autofuse.frontend.dispatch import implements
+from autofuse.frontend.dispatch import UnsupportedError, implements
 from autofuse.frontend.functions.creation import positions
 from autofuse.frontend.functions.keys import Selection, completed, is_mask, items_of, require_mask_shape, select
 from autofuse.frontend.functions.lookups import Lookups
+from autofuse.frontend.functions.views import permuted
+from autofuse.frontend.masked import Masked
 from autofuse.frontend.memory import Step, memory_order
-from autofuse.frontend.operands import as_array, as_axis, assign, cast_node, without_leading_ones
+from autofuse.frontend.operands import as_array, as_axis, as_extents, assign, cast_node, without_leading_ones
+from autofuse.frontend.recording import Recording
 from autofuse.frontend.scalar import is_number
 
 
@@ -22,8 +25,11 @@ def along(a: Array, axis: int, item: Any) -> Any:
 
 
 @implements(operator.getitem)
-def _getitem(a: Array, key: Any) -> Array:
-    selection = select(a, items_of(a.recording, key))
+def _getitem(a: Array, key: Any) -> Array | Masked:
+    items = items_of(a.recording, key)
+    if (masked := _masked(a, items)) is not None and not a.recording.is_known(masked.mask):
+        return masked.copy()
+    selection = select(a, items)
     result = _looked_up(selection) if selection.lookups else selection.view
     return a.recording.computed(result.node) if selection.is_element else result
 
@@ -44,9 +50,12 @@ def _setitem(a: Array, key: Any, value: Any) -> None:
     recording, items = a.recording, items_of(a.recording, key)
     if a.is_scalar:
         raise TypeError(f"'numpy.{a.dtype}' object does not support item assignment")
-    value = value if is_number(value) else as_array(recording, value, a.element)
-    if _assign_masked(a, items, value):
+    value = value if is_number(value) or isinstance(value, Masked) else as_array(recording, value, a.element)
+    if (masked := _masked(a, items)) is not None and (spread := masked.spread(value)) is not None:
+        assign(masked.values, spread, where=masked.mask[(..., *[None] * masked.inner)])
         return
+    if isinstance(value, Masked):
+        raise value.refusal()
     selection = select(a, items)
     if not selection.lookups:
         assign(selection.view, value)
@@ -56,25 +65,24 @@ def _setitem(a: Array, key: Any, value: Any) -> None:
     selection.view.store(lookups.scatter(selection.view.node, node))
 
 
-def _assign_masked(a: Array, items: list[Any], value: Any) -> bool:
-    """`x[mask] = value` is a `where`, as long as the value is the same for all that the mask selects."""
+def _masked(a: Array, items: list[Any]) -> Masked | None:
+    """A view of what a key selects, if its only array is a mask."""
     arrays = [item for item in items if isinstance(item, Array)]
     if len(arrays) != 1 or not is_mask(mask := arrays[0]):
-        return False
+        return None
     items = completed(items, a.ndim)
     place = next(place for place, item in enumerate(items) if item is mask)
     before, after = items[:place], items[place + 1 :]
     inner = sum(item is None or isinstance(item, slice) for item in after)
-    if isinstance(value, Array):
-        # Next to a distant integer, the selected elements move to the front, and the value's axes with them.
-        same_rank = 0 if any(map(is_number, items)) else inner
-        if any(extent != 1 for extent in value.shape[: max(value.ndim - same_rank, 0)]):
-            return False
-        value = a.recording.fresh(without_leading_ones(a.recording, value.node, same_rank))
     view = select(a, [*before, *[slice(None)] * mask.ndim, *after]).view
-    require_mask_shape(view, view.ndim - inner - mask.ndim, mask)
-    assign(view, value, where=mask[(..., *[None] * inner)])
-    return True
+    axes = range(view.ndim - inner - mask.ndim, view.ndim - inner)
+    require_mask_shape(view, axes.start, mask)
+    advanced = [place for place, item in enumerate(items) if item is mask or is_number(item)]
+    if advanced[-1] - advanced[0] < len(advanced):
+        return Masked(view, mask, inner)
+    # Next to a distant integer, the selected elements move to the front.
+    others = [axis for axis in range(view.ndim) if axis not in axes]
+    return Masked(permuted(view, [*axes, *others]), mask, len(others))
 
 
 @implements(np.take)
@@ -85,7 +93,7 @@ def _take(a: Any, indices: Any, axis: Any = None, out: None = None, mode: str = 
     if mode != "raise":
         index, length = as_array(a.recording, index).astype(np.int64), a.shape[axis]
         index = {"wrap": lambda: index % length, "clip": lambda: np.clip(index, 0, length - 1)}[mode]()
-    return a.recording.computed(along(a, axis, index).node)  # type: ignore[no-any-return]
+    return a.recording.computed(along(a, axis, index).node)
 
 
 def _key_along(arr: Array, indices: Any, axis: int) -> tuple[Any, ...]:
@@ -116,3 +124,22 @@ def _fill_diagonal(a: Array, val: Any) -> None:
     if a.ndim < 2:
         raise ValueError("array must be at least 2-d")
     a[(positions(a.recording, a.recording.host.extent(min(a.shape))),) * a.ndim] = val
+
+
+@implements(np.ix_)
+def _ix(recording: Recording, *args: Any) -> tuple[Any, ...]:
+    indices = items_of(recording, args)
+    if any(is_mask(index) or np.ndim(index) != 1 for index in indices):
+        raise UnsupportedError("needs vectors of integers")
+    return tuple(np.meshgrid(*indices, indexing="ij", sparse=True, copy=False))
+
+
+@implements(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
+    lengths = list(map(indices.recording.host.size, as_extents(indices.recording, shape)))
+    rest, parts = indices.astype(np.intp), []
+    for length in reversed(lengths[1:]):
+        rest, part = divmod(rest, length)
+        parts.append(part)
+    # Looking the first part up checks the range.
+    return np.take(positions(indices.recording, indices.recording.host.extent(lengths[0])), rest), *reversed(parts)

@@ -12,13 +12,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autofuse.frontend.array import Array
-from autofuse.frontend.dispatch import implements
+from autofuse.frontend.dispatch import UnsupportedError, implements, run_now
 from autofuse.frontend.functions.conversion import laid_out
+from autofuse.frontend.functions.creation import span
 from autofuse.frontend.functions.indexing import along
 from autofuse.frontend.functions.views import sliced
-from autofuse.frontend.operands import as_array, as_axis, as_extents, as_node, cast_node
-from autofuse.frontend.promotion import common_element, element_of, require_castable
+from autofuse.frontend.operands import as_array, as_axis, as_extents, as_node, as_operand, cast_node
+from autofuse.frontend.promotion import common_element, element_of, kind_of, require_castable
 from autofuse.frontend.recording import Recording
+from autofuse.frontend.scalar import is_number
+from autofuse.frontend.trees import leaves_of
 from autofuse.ir.extents import Extent, ceil_div, floor_div, mod
 
 
@@ -69,6 +72,61 @@ def _column_stack(recording: Recording, tup: Any) -> Array:
 @implements(np.append)
 def _append(recording: Recording, arr: Any, values: Any, axis: Any = None) -> Array:
     return _concatenate(recording, [arr, values], axis)
+
+
+@implements(np.block)
+def _block(recording: Recording, arrays: Any) -> Any:
+    def depth(part: Any) -> int:
+        return 1 + depth(part[0]) if isinstance(part, list) else 0
+
+    def joined(part: Any, axis: int) -> Any:
+        if isinstance(part, list):
+            return _concatenate(recording, [joined(item, axis + 1) for item in part], axis)
+        return recording.call(np.array, part, ndmin=rank)
+
+    rank = max(depth(arrays), *map(np.ndim, leaves_of(arrays)))
+    return joined(arrays, -depth(arrays))
+
+
+def _bracketed(as_columns: bool, recording: Recording, key: Any) -> Any:
+    """np.r_[...] and np.c_[...]. Their Python numbers are weak."""
+    items = key if isinstance(key, tuple) else [key]
+    if any(isinstance(item, str) for item in items):
+        raise UnsupportedError("does not take directives", "Use np.concatenate")
+    parts = [span(recording, item) if isinstance(item, slice) else as_operand(recording, item) for item in items]
+    element = common_element(*map(kind_of, parts))
+    arrays = [np.atleast_1d(as_array(recording, part, element)) for part in parts]
+    return _column_stack(recording, arrays) if as_columns else _concatenate(recording, arrays)
+
+
+implements(np.r_.__getitem__, creates=True)(partial(_bracketed, False))
+implements(np.c_.__getitem__, creates=True)(partial(_bracketed, True))
+
+
+@implements(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    arr, axis = (arr.ravel(), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
+    if not is_number(obj):
+        raise UnsupportedError("needs a single position", "Use np.concatenate")
+    if not -arr.shape[axis] <= obj <= arr.shape[axis]:
+        raise IndexError(f"index {obj} is out of bounds for axis {axis} with size {arr.shape[axis]}")
+    values = np.moveaxis(arr.recording.call(np.array, values, arr.dtype, ndmin=arr.ndim), 0, axis)
+    values = np.broadcast_to(values, (*arr.shape[:axis], values.shape[axis], *arr.shape[axis + 1 :]))
+    return np.concatenate([along(arr, axis, slice(obj)), values, along(arr, axis, slice(obj, None))], axis)
+
+
+@implements(np.delete)
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    arr, axis = (arr.ravel(), 0) if axis is None else (arr, as_axis(axis, arr.ndim))
+    if not is_number(obj):
+        return np.take(
+            arr, run_now(arr.recording, np.delete, (np.arange(operator.index(arr.shape[axis])), obj), {}), axis
+        )
+    if not -arr.shape[axis] <= obj < arr.shape[axis]:
+        raise IndexError(f"index {obj} is out of bounds for axis {axis} with size {arr.shape[axis]}")
+    return np.concatenate(
+        [along(arr, axis, slice(obj)), along(arr, axis, slice(obj + 1 or arr.shape[axis], None))], axis
+    )
 
 
 @implements(np.unstack)
@@ -130,7 +188,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     recording = a.recording
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, as_axis(axis, a.ndim))
     if np.ndim(repeats):
-        counts = recording.known_value(as_array(recording, repeats), "the shape of the result of np.repeat")
+        counts = recording.known_value(as_array(recording, repeats), "computing the shape")
         return np.take(a, np.repeat(np.arange(operator.index(a.shape[axis])), counts), axis)
     count = recording.host.extent(repeats)
     return _repeated(a, [1] * a.ndim, [count if other == axis else 1 for other in range(a.ndim)])

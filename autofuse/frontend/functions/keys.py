@@ -11,6 +11,7 @@ import numpy as np
 from autofuse.frontend.array import Array
 from autofuse.frontend.functions.creation import count_between
 from autofuse.frontend.functions.views import rearranged, sliced
+from autofuse.frontend.masked import Positions, Unsized
 from autofuse.frontend.operands import as_array
 from autofuse.frontend.recording import Recording
 from autofuse.frontend.scalar import is_number
@@ -35,9 +36,11 @@ def items_of(recording: Recording, key: Any) -> list[Any]:
     def item(part: Any) -> Any:
         if part is None or part is ... or isinstance(part, slice):
             return part
+        if isinstance(part, Positions) and part is key:
+            return part.mask
         if is_number(part) and isinstance(part, int | np.integer) and not isinstance(part, bool):
             return part
-        is_empty_list = isinstance(part, list | tuple) and not part
+        is_empty_list = isinstance(part, list | tuple | range) and not part
         array = as_array(recording, part, DType.INT64 if is_empty_list else None)
         if array.element.kind == "f":
             raise IndexError("only integers, slices, ellipsis, None and integer or boolean arrays are valid indices")
@@ -102,10 +105,7 @@ def _nonzero(a: Array, axis: int, mask: Array) -> list[Array]:
     recording = a.recording
     require_mask_shape(a, axis, mask)
     if not recording.is_known(mask):
-        raise recording.refusal(
-            "indexing with a boolean array gives a shape that depends on the values. Use np.where(mask, a, b), a "
-            "reduction's where=, or x[mask] = one_value"
-        )
+        raise Unsized(mask, "indexing with a boolean array").refusal()
     known = np.atleast_1d(recording.known_value(mask, "a boolean index"))
     return [recording.constant(index) for index in known.nonzero()]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from autofuse.frontend.array import Array
 from autofuse.frontend.dispatch import UnsupportedError, implements
@@ -20,30 +21,38 @@ def _contracted(a: Array, b: Array, a_axis: Any = -1, b_axis: Any = -1) -> Any:
     return products.sum(-1, products.dtype)
 
 
-def _with_vector(a: Array, b: Array, b_axis: int) -> Any:
-    if a.ndim > 1 and b.ndim > 1:
+def _product(a: Array, b: Array, *, is_batched: bool = False) -> Any:
+    """`a @ b`. Only `matmul` takes further axes for a batch."""
+    if a.ndim < 2 or b.ndim < 2:
+        return _contracted(a, b, -1, -2 if b.ndim > 1 else -1)
+    if not (is_batched or b.ndim == 2) or 1 not in (b.shape[-1], b.shape[-2], a.shape[-2]):
         raise UnsupportedError(
-            "of two matrices is bound by arithmetic, not by memory. Call it outside the function or, if one is "
-            "small, write (a[..., None] * b).sum(-2)"
+            "of two matrices is bound by arithmetic, not by memory",
+            "Call it outside the function or, if one is small, write (a[..., None] * b).sum(-2)",
         )
-    return _contracted(a, b, -1, b_axis if b.ndim > 1 else -1)
+    return _contracted(a[..., None], b[..., None, :, :], -2, -2)
 
 
 @implements(np.matmul)
 def _matmul(recording: Recording, ufunc: np.ufunc, a: Any, b: Any, out: None = None) -> Any:
-    return _with_vector(as_array(recording, a), as_array(recording, b), -2)
+    return _product(as_array(recording, a), as_array(recording, b), is_batched=True)
+
+
+@implements(np.linalg.matmul)
+def _linalg_matmul(x1: Any, x2: Any) -> Any:
+    return x1 @ x2
 
 
 @implements(np.dot)
 def _dot(a: Any, b: Any, out: None = None) -> Any:
     b = as_array(a.recording, b)
-    return _with_vector(a, b, -2) if a.ndim and b.ndim else a * b
+    return _product(a, b) if a.ndim and b.ndim else a * b
 
 
 @implements(np.inner)
 def _inner(a: Any, b: Any) -> Any:
     b = as_array(a.recording, b)
-    return _with_vector(a, b, -1) if a.ndim and b.ndim else a * b
+    return _product(a, b.mT if b.ndim > 1 else b) if a.ndim and b.ndim else a * b
 
 
 @implements(np.vdot)
@@ -69,6 +78,8 @@ def _outer(a: Any, b: Any, out: None = None) -> Any:
 @implements(np.cross, np.linalg.cross)
 def _cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
     u, v = (np.moveaxis(as_array(a.recording, operand), axis, 0) for operand in (a, b))
+    if u.shape[0] not in (2, 3) or v.shape[0] not in (2, 3):
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     if u.shape[0] != 3 or v.shape[0] != 3:
         raise UnsupportedError("needs vectors of length 3")
     return np.stack([u[j] * v[k] - u[k] * v[j] for j, k in ((1, 2), (2, 0), (0, 1))], axis)
@@ -77,3 +88,23 @@ def _cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
 @implements(np.trace)
 def _trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: None = None) -> Any:
     return np.diagonal(a, offset, as_axis(axis1, a.ndim), as_axis(axis2, a.ndim)).sum(-1, dtype)
+
+
+@implements(np.correlate)
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = np.atleast_1d(a, as_array(a.recording, v))
+    if a.ndim > 1 or v.ndim > 1 or not a.size or not v.size or mode not in ("valid", "same", "full"):
+        raise ValueError("need two vectors that are not empty, and the mode 'valid', 'same' or 'full'")
+    if a.size < v.size:
+        return np.copy(_correlate(v, a, mode)[::-1])
+    border = {"valid": (0, 0), "same": (v.size // 2, (v.size - 1) // 2), "full": (v.size - 1, v.size - 1)}[mode]
+    products = sliding_window_view(np.pad(a, border), v.size) * v
+    # An infinite weight must not meet the padding.
+    is_inside = sliding_window_view(np.pad(np.ones_like(a, bool), border), v.size) if mode != "valid" else True
+    return products.sum(-1, products.dtype, where=is_inside)
+
+
+@implements(np.convolve)
+def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    a, v = np.atleast_1d(a, as_array(a.recording, v))
+    return _correlate(v, a[::-1], mode) if a.size < v.size else _correlate(a, v[::-1], mode)

@@ -36,6 +36,8 @@ def _scan_rows(ufunc: np.ufunc, rows: Any) -> Any:
     """The graph has no scan. A short one is a reduction under a triangular mask; a long one, a tree of short ones."""
     recording, builder = rows.recording, rows.recording.builder
     *outer, length = rows.extents
+    if rows.node.is_empty:
+        return rows
     if not recording.sizes.less(BLOCK, length):
         index = positions(recording, length)
         is_earlier = index <= index[:, None]
@@ -116,3 +118,12 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
         first, last = (_diff(along(f, axis, end), axis=axis) / spacing for end in (slice(2), slice(-2, None)))
         slopes.append(np.concatenate([first, inside, last], axis, dtype=f.dtype))
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+@implements(np.trapezoid)
+def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    if x is not None:
+        x = as_array(y.recording, x)
+        dx = np.diff(x) if x.ndim == 1 else np.moveaxis(np.diff(x, axis=axis), axis, -1)
+    y = np.moveaxis(y, axis, -1)
+    return (dx * (y[..., 1:] + y[..., :-1]) / 2.0).sum(-1)

@@ -47,6 +47,18 @@ def _entr(x: Any) -> Any:
     return np.where(x < 0, -math.inf, np.where(x == 0, 0, -x * np.log(x)))
 
 
+@formula("scipy.special.rel_entr")
+def _rel_entr(x: Any, y: Any) -> Any:
+    ratio = np.where(abs(x - y) < y / 2, np.log1p((x - y) / y), np.log(x) - np.log(y))
+    is_outside = (x < 0) | (y < 0)
+    return np.where(np.isnan(x) | np.isnan(y), math.nan, np.where(is_outside, math.inf, np.where(x == 0, 0, x * ratio)))
+
+
+@implements("scipy.special.softplus")
+def _softplus(x: Any) -> Any:
+    return np.logaddexp(0, x)
+
+
 @implements("scipy.special.softmax")
 def _softmax(x: Any, axis: Any = None) -> Any:
     weights = np.exp(x - x.max(axis, keepdims=True))
@@ -62,10 +74,10 @@ def _log_softmax(x: Any, axis: Any = None) -> Any:
 @implements("scipy.special.logsumexp")
 def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = a if a.element.kind == "f" else a.astype(np.float64)
-    peak = _finite_peak(a, axis)
+    peak = _finite_peak(a, axis, **({"initial": -math.inf} if a.node.is_empty else {}))
     return np.log(np.exp(a - peak).sum(axis, keepdims=keepdims)) + (peak if keepdims else peak.squeeze(axis))
 
 
-def _finite_peak(x: Any, axis: Any) -> Any:
-    peak = x.max(axis, keepdims=True)
+def _finite_peak(x: Any, axis: Any, **options: Any) -> Any:
+    peak = x.max(axis, keepdims=True, **options)
     return np.where(np.isfinite(peak), peak, 0)

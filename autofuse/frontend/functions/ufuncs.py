@@ -16,6 +16,7 @@ from autofuse.frontend.functions.conversion import laid_out
 from autofuse.frontend.operands import arrays_among, as_node, as_operand, cast_node, exceeds, store_result
 from autofuse.frontend.promotion import kind_of, loop_elements
 from autofuse.frontend.recording import Recording
+from autofuse.frontend.scalar import Scalar
 from autofuse.ir.dtypes import DType
 from autofuse.ir.graph import Constant, Node
 from autofuse.ir.ops import OPS
@@ -37,7 +38,7 @@ def formula(*ufuncs: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 
 @implements(*(getattr(np, name) for name in OPS if isinstance(getattr(np, name, None), np.ufunc)))
-@implements("scipy.special.erf", "scipy.special.erfc")
+@implements(*(f"scipy.special.{name}" for name in ("erf", "erfc", "cbrt", "exp2", "expm1", "log1p")))
 def call_ufunc(
     recording: Recording,
     ufunc: np.ufunc,
@@ -56,6 +57,9 @@ def call_ufunc(
     if ufunc in (np.equal, np.not_equal) and any(arg is None for arg in args[:2]):
         return np.full_like(arrays_among(args)[0], ufunc is np.not_equal, bool)
     operands = [as_operand(recording, arg) for arg in args[: ufunc.nin]]
+    if ufunc is np.power and isinstance(operands[1], Scalar) and isinstance(exponent := operands[1], int | np.integer):
+        # A small integer is worth a kernel of its own, and a negative one may be an error.
+        operands[1] = exponent.fixed() if exponent <= MAX_PRODUCT_POWER else exponent
     elements = loop_elements(ufunc, list(map(kind_of, operands)), dtype, casting)
     if ufunc in _COMPARISONS:
         nodes = [_compared(recording, ufunc, operands, elements)]
@@ -118,9 +122,9 @@ def _outer(recording: Recording, ufunc: np.ufunc, a: Any, b: Any, **options: Any
 @implements(operator.pow)
 def _power_operator(recording: Recording, base: Any, exponent: Any, **options: Any) -> Any:
     """`** 2` is `square`, which differs in the dtype that it gives to booleans."""
-    if isinstance(base, Array) and base.element is DType.BOOL and base.ndim:
-        if not isinstance(exponent, Array) and isinstance(exponent, int) and exponent == 2:
-            return recording.call(np.square, base, **options)
+    is_mask = isinstance(base, Array) and base.element is DType.BOOL and base.ndim
+    if is_mask and isinstance(exponent, int) and exponent == 2:
+        return recording.call(np.square, base, **options)
     return recording.call(np.power, base, exponent, **options)
 
 
@@ -129,7 +133,7 @@ def _power(x: Any, y: Any) -> Any:
     if not isinstance(y.node, Constant):
         return primitive("power", x, y)
     x, exponent, is_float = np.broadcast_arrays(x, y)[0], y.node.value, x.element.kind == "f"
-    if exponent < 0 and not is_float:
+    if exponent < 0 and not is_float and not x.node.is_empty:
         raise ValueError("Integers to negative integer powers are not allowed.")
     if exponent == 0.5:
         return np.sqrt(x)

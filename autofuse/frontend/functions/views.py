@@ -207,6 +207,17 @@ def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
     return a.viewed(Step(read, None), [*a.example_strides[:-2], sum(a.example_strides[-2:])])  # type: ignore[no-any-return]
 
 
+@implements(np.linalg.diagonal)
+def _linalg_diagonal(x: Array, *, offset: Any = 0) -> Array:
+    return _diagonal(x, offset, -2, -1)
+
+
+@implements(np.broadcast_shapes)
+def _broadcast_shapes(recording: Recording, *args: Any) -> tuple[Any, ...]:
+    shapes = (tuple(as_extents(recording, shape)) for shape in args)
+    return tuple(map(recording.host.size, recording.builder.broadcast_shapes(*shapes)))
+
+
 @implements(np.diag)
 def _diag(v: Any, k: Any = 0) -> Any:
     if v.ndim != 1:

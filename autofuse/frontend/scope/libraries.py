@@ -16,6 +16,8 @@ _LIBRARIES = {*ARRAY_LIBRARIES, "autofuse", "sympy", "torch"}
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
 # Calls to these give another answer each time, which a trace would freeze.
 _UNREPEATABLE = ("numpy.random", "cupy.random", "random", "_random", "secrets", "uuid", "time")
+_DRAWS = ("rand", "urandom", "normal", "bernoulli", "multinomial", "poisson", "rvs")
+_ROUTINES = (FunctionType, MethodType, BuiltinMethodType)
 
 
 def is_library(namespace: Mapping[str, Any]) -> bool:
@@ -45,6 +47,8 @@ def module_of(value: Any) -> str:
 
 def is_unrepeatable(value: Any) -> bool:
     module = module_of(value)
+    if module.startswith(("torch", "scipy", "posix")) and isinstance(value, _ROUTINES):
+        return value.__name__.startswith(_DRAWS)
     is_listed = any(module == name or module.startswith(f"{name}.") for name in _UNREPEATABLE)
     return is_listed and getattr(value, "__name__", None) != "sleep" and is_library(vars(sys.modules[module]))
 
@@ -82,10 +86,19 @@ def table_key(function: Any) -> Any:
     return display_name(function) if _is_special(function) else function
 
 
+def indexer_name(value: Any) -> str | None:
+    """For NumPy's objects that make arrays from what stands in their brackets."""
+    return next((f"np.{name}" for name in ("r_", "c_", "mgrid", "ogrid") if getattr(np, name) is value), None)
+
+
 def display_name(function: Any) -> str:
     name = getattr(function, "__name__", None) or getattr(function, "name", type(function).__name__)
     if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
         return f"{display_name(owner)}.{name}"
+    if indexer := indexer_name(owner):
+        return indexer
+    if isinstance(function, np.vectorize):
+        return "np.vectorize"
     if _is_special(function):
         return f"scipy.special.{name}"
     if hasattr(function, "__objclass__"):
@@ -97,5 +110,5 @@ def display_name(function: Any) -> str:
 
 
 def _is_special(function: Any) -> bool:
-    special = sys.modules.get("scipy.special")
-    return special is not None and vars(special).get(getattr(function, "__name__", None)) is function
+    special, name = sys.modules.get("scipy.special"), getattr(function, "__name__", "")
+    return special is not None and vars(special).get(name) is function and vars(np).get(name) is not function

@@ -7,14 +7,14 @@ import dis
 import sys
 from collections.abc import Callable
 from functools import lru_cache
-from types import CodeType, FrameType, MethodType, SimpleNamespace
+from types import CodeType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from autofuse.frontend.array import Array
+from autofuse.frontend.places import users_frame
 from autofuse.frontend.scalar import Scalar, is_number
-from autofuse.frontend.scope.libraries import is_library
 from autofuse.frontend.scope.proxies import MISSING, is_watched, opened, unwrapped
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Globals(dict[str, Any]):
         self.fixtures = {
             "__name__": real.get("__name__"),
             "__file__": real.get("__file__"),
-            "__builtins__": {**vars(builtins), "__import__": watched_import},
+            "__builtins__": _Builtins(self, watched_import),
             "__warningregistry__": {},
         }
         super().__init__(self.fixtures)
@@ -45,16 +45,26 @@ class Globals(dict[str, Any]):
         self.watcher.host.watch("{}.get({}, {})", value, self.real, name, MISSING)
         return self.watcher.lift_loaded(vars(builtins)[name] if value is MISSING else value)
 
+    def __contains__(self, name: object) -> bool:
+        self.watcher.host.watch("({} in {})", name in self.real, name, self.real)
+        return super().__contains__(name) or name in self.real
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
     def write_back(self) -> None:
-        self.real.update({name: self.watcher.lower(self[name]) for name in self.keys() - self.fixtures.keys()})
+        self.real.update({name: self.watcher.lower(self[name], name) for name in self.keys() - self.fixtures.keys()})
 
 
-def users_frame() -> FrameType | None:
-    """The innermost frame that runs the user's code, unless the trace began further in."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and is_library(frame.f_globals):
-        frame = None if frame.f_globals["__name__"] == "autofuse.frontend.tracer" else frame.f_back
-    return frame
+class _Builtins(dict[str, Any]):
+    """A class body and `eval` do not ask the globals for what is missing, but they do ask the builtins."""
+
+    def __init__(self, namespace: Globals, importer: Callable[..., Any]) -> None:
+        super().__init__(vars(builtins), __import__=importer)
+        self._namespace = namespace
+
+    def __missing__(self, name: str) -> Any:
+        return self._namespace[name]
 
 
 def is_about_to_be_called() -> bool:

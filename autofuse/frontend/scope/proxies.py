@@ -18,16 +18,17 @@ if TYPE_CHECKING:
 
 CONTAINERS = (list, set, deque, Mapping)
 MISSING = object()
-_WRITERS = set(
-    "append appendleft extend insert add discard update clear reverse __setitem__ __delitem__ __iadd__ __ior__".split()
-)
-_READ_WRITERS = set("pop popleft popitem setdefault remove sort rotate __imul__".split())
-_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor".split()
+_WRITERS = {
+    "append", "appendleft", "extend", "insert", "add", "discard", "update", "clear", "reverse", "__setitem__",
+    "__delitem__", "__iadd__", "__ior__",
+}  # fmt: skip
+_READ_WRITERS = {"pop", "popleft", "popitem", "setdefault", "remove", "sort", "rotate", "__imul__"}
+_ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
 _SPECIAL_METHODS = [
-    *"call getitem setitem delitem len iter next reversed contains enter exit bool int float index array".split(),
-    *"eq ne lt le gt ge hash repr str format neg pos abs invert".split(),
-    *(f"{prefix}{name}" for name in _ARITHMETIC for prefix in ("", "r", "i")),
-]
+    "call", "getitem", "setitem", "delitem", "len", "iter", "next", "reversed", "contains", "enter", "exit", "bool",
+    "int", "float", "index", "array", "eq", "ne", "lt", "le", "gt", "ge", "hash", "repr", "str", "format", "neg", "pos",
+    "abs", "invert", *(f"{prefix}{name}" for name in _ARITHMETIC for prefix in ("", "r", "i")),
+]  # fmt: skip
 
 
 class Watched:
@@ -36,17 +37,23 @@ class Watched:
     An object that the traced function made itself is *local*: its own attributes may hold traced values, unguarded.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "_watched_state")
+
     def __getattribute__(self, name: str) -> Any:
         watcher, target, is_local = state_of(self)
         if name == "__class__":
             return type(target)
+        if name == "__reduce_ex__" and hasattr(target, "__dict__") and not isinstance(target, CONTAINERS):
+            return lambda _: (object.__new__, (type(target),), dict(self.__dict__.items()))  # what `copy` calls
         declared = getattr(type(target), name, MISSING)
         if isinstance(declared, property):
             return watcher.lift(declared.fget)(self)
         value = getattr(target, name, MISSING)
         if isinstance(target, CONTAINERS) and not watcher.is_users(value) and callable(declared):
             return lambda *args, **kwargs: _container_method(self, name, args, kwargs)
-        if is_local and (declared is MISSING or name in getattr(target, "__dict__", ()) or name in _slots(target)):
+        if is_local and (
+            declared is MISSING or name in ("__dict__", *getattr(target, "__dict__", ())) or name in _slots(target)
+        ):
             return getattr(target, name)
         is_settled = isinstance(target, ModuleType) and name != "__dict__" and _is_settled(target)
         if not is_settled and not isinstance(value, BuiltinMethodType | MethodWrapperType):
@@ -72,8 +79,7 @@ class _WatchedClass(Watched):
             return kind(*args, **kwargs)
         instance = object.__new__(kind)
         local = watcher.adopt(instance)
-        # A dataclass sets its fields through `object`, which would miss the real instance.
-        (instance if hasattr(kind, "__dataclass_fields__") else local).__init__(*args, **kwargs)
+        local.__init__(*args, **kwargs)
         return local
 
     def __instancecheck__(self, instance: Any) -> bool:
@@ -94,7 +100,7 @@ class _WatchedClass(Watched):
 
 def watched(watcher: Watcher, target: Any, *, is_local: bool = False) -> Any:
     proxy = object.__new__(_WatchedClass if isinstance(target, type) else _proxy_class(type(target)))
-    object.__setattr__(proxy, "state", (watcher, target, is_local))
+    object.__setattr__(proxy, "_watched_state", (watcher, target, is_local))
     return proxy
 
 
@@ -103,7 +109,10 @@ def is_watched(value: Any) -> bool:
 
 
 def state_of(proxy: Watched) -> tuple[Watcher, Any, bool]:
-    state: tuple[Watcher, Any, bool] = object.__getattribute__(proxy, "state")
+    state: tuple[Watcher, Any, bool] = object.__getattribute__(proxy, "_watched_state")
+    # A frozen dataclass sets its fields through `object`, which leaves them on the proxy.
+    while strays := object.__getattribute__(proxy, "__dict__"):
+        object.__setattr__(state[1], *strays.popitem())
     return state
 
 
@@ -133,6 +142,10 @@ def _proxy_class(kind: type) -> type:
 
     defined = {name for base in kind.__mro__ for name, method in vars(base).items() if method is not None}
     methods = {name: forwarded(name) for name in map("__{}__".format, _SPECIAL_METHODS) if name in defined}
+    if kind is list:
+        methods["__radd__"] = lambda self, other: other + _contents(self)
+    if hasattr(kind, "__dataclass_fields__"):
+        methods["__dataclass_fields__"] = kind.__dataclass_fields__
     return type(kind.__name__, (Watched,), methods)
 
 

@@ -5,30 +5,41 @@ from __future__ import annotations
 import argparse
 import enum
 import functools
+import inspect
 import io
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from autofuse.frontend.array import Array
+from autofuse.frontend.masked import Unsized
+from autofuse.frontend.places import assignment_to, users_frame
 from autofuse.frontend.promotion import is_supported
-from autofuse.frontend.scalar import Scalar, Traced, is_number
+from autofuse.frontend.scalar import Scalar, Traced
 from autofuse.frontend.scope import libraries
 from autofuse.frontend.scope.libraries import is_library, is_library_class
-from autofuse.frontend.scope.namespace import Globals, callee_for, is_about_to_be_called, users_frame
+from autofuse.frontend.scope.namespace import Globals, callee_for, is_about_to_be_called
 from autofuse.frontend.scope.proxies import CONTAINERS, MISSING, is_watched, watched
+from autofuse.frontend.scope.routed import Routed, Unrepeatable, on_numbers
 from autofuse.frontend.trees import assemble, is_container, map_leaves
 
 if TYPE_CHECKING:
     from autofuse.frontend.recording import Recording
 
-_PLAIN = (int, float, complex, str, bytes, type(None), range, np.generic, np.dtype, np.ufunc, enum.Enum, BaseException)
+_PLAIN = (int, float, complex, str, bytes, type(None), range, np.generic, np.dtype, enum.Enum, BaseException)
 _NAMESPACES = (ModuleType, SimpleNamespace, argparse.Namespace, threading.local)
 _CACHED_FUNCTION = type(functools.cache(len))
+
+
+class _Cell(NamedTuple):
+    name: str
+    real: CellType
+    copy: CellType
+    before: Any  # what the copy held at first
 
 
 class Watcher:
@@ -36,8 +47,10 @@ class Watcher:
         self.recording, self.host = recording, recording.host
         self._lifted: dict[int, Any] = {}  # by the id of the real value, so that `is` keeps its meaning
         self._real: dict[int, Any] = {}  # by the id of the stand-in
+        self._alive: list[Any] = []  # so that no id is used twice
         self._globals: dict[int, Globals] = {}
-        self._cells: dict[int, tuple[CellType, CellType, Any]] = {}  # the real cell, its copy, and what that held
+        self._cells: dict[int, _Cell] = {}
+        self._codes: list[CodeType] = []  # of the functions that were copied
         self._interned: dict[tuple[int, ...], list[Any]] = {}
         self._noticed: set[CodeType] = set()
 
@@ -54,14 +67,22 @@ class Watcher:
         callee = callee_for(self, value) if callable(value) and not is_watched(value) else None
         return callee if callee and is_about_to_be_called() else self.lift(value)
 
-    def lower(self, tree: Any) -> Any:
-        """The real value to leave in the function's surroundings."""
+    def lower(self, tree: Any, variable: str | None = None) -> Any:
+        """The real value to leave in the function's surroundings, perhaps in a global or closure `variable`."""
 
         def real(value: Any) -> Any:
             if id(value) in self._real:
                 return self._real[id(value)]
+            if isinstance(value, Unsized):
+                raise value.refusal()
             if isinstance(value, Array):
-                return self.recording.known_value(value, "storing it outside the function")
+                if not self.recording.is_known(value):
+                    raise self.recording.refusal(
+                        f"{value!r} cannot be kept outside the function. Return it, or write it into an array that "
+                        "exists already, as in state[...] = value",
+                        assignment_to(variable, self._codes) if variable else None,
+                    )
+                return self.recording.known_value(value, "keeping it")
             return value.fixed() if isinstance(value, Scalar) else value
 
         return map_leaves(real, tree)
@@ -83,23 +104,33 @@ class Watcher:
         return isinstance(function, FunctionType) and not is_library(function.__globals__)
 
     def notice_caller(self) -> None:
-        """Guards the globals of user code that a library called back, and that so runs without stand-ins."""
+        """Guards user code that runs without stand-ins, as an enum's method does.
+
+        Its globals are guarded by name. If it can reach anything more that may change, each call traces again.
+        """
         frame = users_frame()
-        if frame and not isinstance(frame.f_globals, Globals) and frame.f_code not in self._noticed:
-            self._noticed.add(frame.f_code)
-            for name in frame.f_globals.keys() & frame.f_code.co_names:
-                self.host.watch("{}.get({}, {})", frame.f_globals[name], frame.f_globals, name, MISSING)
+        if not frame or isinstance(frame.f_globals, Globals) or frame.f_code in self._noticed:
+            return
+        code, real = frame.f_code, frame.f_globals
+        self._noticed.add(code)
+        names = real.keys() & code.co_names
+        for name in names:
+            self.host.watch("{}.get({}, {})", real[name], real, name, MISSING)
+        if set(code.co_freevars) - {"__class__"} or not all(_is_inert(real[name]) for name in names):
+            self.host.watch("False", True)
 
     def write_back(self) -> None:
         """Carries out the function's assignments to globals and closure variables."""
         for namespace in self._globals.values():
             namespace.write_back()
-        for real, copy, before in self._cells.values():
+        for name, real, copy, before in self._cells.values():
             if (now := _contents(copy)) is not before and now is not MISSING:
-                real.cell_contents = self.lower(now)
+                real.cell_contents = self.lower(now, name)
 
     def _remember(self, value: Any, stand_in: Any) -> Any:
-        self._lifted[id(value)], self._real[id(stand_in)] = stand_in, value
+        self._lifted[id(value)] = stand_in
+        self._real.setdefault(id(stand_in), value)
+        self._alive.append(value)
         return stand_in
 
     def _stand_in(self, value: Any) -> Any:
@@ -111,19 +142,21 @@ class Watcher:
         if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
             return self._array(value)
         if libraries.is_unrepeatable(value) or (isinstance(value, Iterator) and not isinstance(value, io.IOBase)):
-            return _Unrepeatable(self.recording, libraries.display_name(value))
+            return Unrepeatable(self.recording, libraries.display_name(value))
         if isinstance(value, type):
             is_plain = is_library_class(value) or issubclass(value, (*_PLAIN, tuple))
             return value if is_plain else watched(self, value)
         if isinstance(value, MethodType):
             return MethodType(self.lift(value.__func__), self.lift(value.__self__))
         if isinstance(value, functools.partial):
-            keywords = {name: self.lift(argument) for name, argument in value.keywords.items()}
+            keywords = self.lift(value.keywords) if value.keywords else {}
             return functools.partial(self.lift(value.func), *self.lift(value.args), **keywords)
         if self.is_users(value):
             return value if isinstance(value.__globals__, Globals) else self._copy(value)
         if not is_library_class(kind):
             return watched(self, value)
+        if libraries.indexer_name(value):
+            return Routed(self.recording, value)
         return self._library_callable(value) if callable(value) else value
 
     def _array(self, value: Any) -> Any:
@@ -139,33 +172,43 @@ class Watcher:
         if isinstance(function, _CACHED_FUNCTION):
             return lambda *args, **kwargs: self.lift(function(*self.lower(args), **self.lower(kwargs)))
         if package == "math":
-            return _on_numbers(self.host.apply, function)
-        if isinstance(mirrored := libraries.canonical(function), np.ufunc):
-            return mirrored
-        if package == "cupy" and function.__name__ == "get_array_module":
+            return on_numbers(self.recording, function)
+        if isinstance(function, FunctionType) and self.is_users(inspect.unwrap(function)):
+            return self._rewrapped(function)
+        if (mirrored := libraries.canonical(function)) is not function:
+            return self.lift(mirrored)
+        if package == "cupy" and getattr(function, "__name__", None) == "get_array_module":
             return lambda *arrays: self.lift(np)
-        if package in libraries.ARRAY_LIBRARIES and hasattr(function, "__name__"):
-            return functools.update_wrapper(functools.partial(self.recording.call, function), function, updated=())
-        return function
+        is_routed = package in libraries.ARRAY_LIBRARIES or isinstance(function, np.ufunc | np.vectorize)
+        return Routed(self.recording, function) if is_routed else function
+
+    def _rewrapped(self, wrapper: Any) -> FunctionType:
+        """What a library's decorator, such as `np.errstate`, made of the user's function, around its stand-in."""
+        wrapped = wrapper.__wrapped__
+        cells = (CellType(self.lift(wrapped)) if _contents(c) is wrapped else c for c in wrapper.__closure__ or ())
+        copy = FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, tuple(cells))
+        copy.__kwdefaults__ = wrapper.__kwdefaults__
+        return copy
 
     def _copy(self, function: FunctionType) -> FunctionType:
         real = function.__globals__
+        self._codes.append(function.__code__)
         if id(real) not in self._globals:
             self._globals[id(real)] = Globals(self, real)
         unfilled: list[tuple[str, CellType]] = []
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if id(cell) not in self._cells:
-                self._cells[id(cell)] = cell, CellType(), MISSING
+                self._cells[id(cell)] = _Cell(name, cell, CellType(), MISSING)
                 unfilled.append((name, cell))
-        closure = tuple(self._cells[id(cell)][1] for cell in function.__closure__ or ())
+        closure = tuple(self._cells[id(cell)].copy for cell in function.__closure__ or ())
         copy = FunctionType(function.__code__, self._globals[id(real)], function.__name__, None, closure)
         self._remember(function, copy)  # before the cells, which may lead back to it
         for name, cell in unfilled:
             if (value := _contents(cell)) is not MISSING:
                 self.host.watch("{}.cell_contents", value, cell)
-                shadow = self._cells[id(cell)][1]
+                shadow = self._cells[id(cell)].copy
                 shadow.cell_contents = value if name == "__class__" else self.lift(value)
-                self._cells[id(cell)] = cell, shadow, shadow.cell_contents
+                self._cells[id(cell)] = _Cell(name, cell, shadow, shadow.cell_contents)
         self.host.watch("{}.__code__", function.__code__, function)  # notebooks reload a function by replacing it
         if function.__defaults__:
             self.host.watch("{}.__defaults__", function.__defaults__, function)
@@ -177,29 +220,11 @@ class Watcher:
         return copy
 
 
-class _Unrepeatable:
-    """Stands for a source of random numbers, a clock or an iterator. Only using it is an error."""
-
-    def __init__(self, recording: Recording, name: str) -> None:
-        self._recording, self._name = recording, name
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise self._recording.refusal(
-            f"{self._name} gives a new value each time, but a trace would repeat the first one at every call. "
-            "Draw the value outside the function and pass it in"
-        )
-
-    __getattr__ = __iter__ = __next__ = __call__
-
-
-def _on_numbers(apply: Callable[..., Any], function: Any) -> Callable[..., Any]:
-    """A function of the math module that keeps a traced number traced."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        result = apply(function, *args) if all(map(is_number, args)) and not kwargs else function(*args, **kwargs)
-        return result.fixed() if isinstance(result, Scalar) and not is_number(result.example) else result
-
-    return call
+def _is_inert(value: Any) -> bool:
+    """Whether nothing behind a value can change unnoticed. The contents of an array are guarded where it is used."""
+    if isinstance(value, ModuleType):
+        return is_library(vars(value)) and not libraries.is_unrepeatable(value)
+    return isinstance(value, (*_PLAIN, enum.EnumType, np.ndarray, np.ufunc))
 
 
 def _contents(cell: CellType) -> Any:
