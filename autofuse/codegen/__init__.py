@@ -30,7 +30,7 @@ def loop_nest(schedule: Schedule) -> str:
 
 
 def lower_to_loops(schedule: Schedule) -> list[LoopKernel]:
-    numerics = Numerics(schedule.concrete.graph)
+    numerics = Numerics(schedule.concrete.graph, schedule.device.is_gpu)
     return [_lower_kernel(f"kernel{number}", kernel, numerics) for number, kernel in enumerate(schedule.kernels)]
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from autofuse.codegen.exchange import Exchange
 from autofuse.codegen.folds import Fold
 from autofuse.codegen.frame import Frame
-from autofuse.codegen.loops import Assign, For, If, Pin, Statement, Synchronize, walk
+from autofuse.codegen.loops import Assign, For, If, OpenMailbox, Pin, Receive, Send, Statement, Synchronize, walk
 from autofuse.codegen.stages import Stage
 from autofuse.codegen.transfers import WORD, Fetch
 from autofuse.ir.graph import postorder
@@ -91,13 +91,10 @@ def _exchanges(frame: Frame, stages: Sequence[Stage], is_in_loop: bool) -> list[
 
 
 def _with_cluster_start(statements: list[Statement]) -> list[Statement]:
-    """Waits for the other blocks to start as late as it can: just ahead of the first write to one of them."""
-    for place, statement in enumerate(statements):
-        if any(isinstance(part, Assign) and part.rank for part in walk([statement])):
-            return [
-                Synchronize("cluster_announce"),
-                *statements[:place],
-                Synchronize("cluster_wait"),
-                *statements[place:],
-            ]
-    return statements
+    """Waits for the other blocks to open their mailboxes as late as it can: just ahead of the first write to one."""
+    opening = [OpenMailbox(part.mailbox) for part in walk(statements) if isinstance(part, Receive)]
+    if not opening:
+        return statements
+    first = next(n for n, statement in enumerate(statements) if any(isinstance(p, Send) for p in walk([statement])))
+    announce, wait = Synchronize("cluster_announce"), Synchronize("cluster_wait")
+    return [*opening, announce, *statements[:first], wait, *statements[first:]]

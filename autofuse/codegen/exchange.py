@@ -9,13 +9,27 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from autofuse.codegen.folds import Fold, State, identity_of
+from autofuse.codegen.folds import Fold, State
 from autofuse.codegen.frame import Frame, position_in
-from autofuse.codegen.loops import Array, Assign, Read, Shuffle, Statement, Synchronize, do, guarded, repeated
-from autofuse.codegen.stages import declared
+from autofuse.codegen.lanes import Lanes, Pool
+from autofuse.codegen.loops import (
+    Array,
+    Assign,
+    Read,
+    Receive,
+    Send,
+    Statement,
+    Synchronize,
+    Value,
+    converted,
+    guarded,
+    repeated,
+)
+from autofuse.codegen.transfers import WORD
 from autofuse.ir.conditions import inside, mask_of
 from autofuse.ir.device import WARP
-from autofuse.ir.extents import greatest
+from autofuse.ir.dtypes import DType
+from autofuse.ir.extents import greatest, product, tidy
 from autofuse.ir.index import ZERO, Index, Var, linearize
 from autofuse.ir.nest import Mode
 
@@ -25,23 +39,23 @@ MOST_BYTES = 64 * 2**10
 
 
 @dataclass(frozen=True)
-class Lanes:
-    """`count` lanes of a warp, `stride` apart; both are powers of two. This thread is number `own` of them."""
-
-    count: int
-    stride: int
-    own: Index
-
-
-@dataclass(frozen=True)
 class _Table:
     """A fold's states in shared memory: [slot][part][owner], where an owner is a thread with results of its own."""
 
+    fold: Fold
     arrays: list[Array]
     pitch: int
     owners: int
 
-    def index(self, slot: Index, part: Index, owner: Index) -> Index:
+    def entry(self, slot: Index, part: Index, owner: Index) -> State:
+        pairs = zip(self.arrays, self.fold.state, strict=True)
+        return tuple(converted(Read(array, self._index(slot, part, owner)), like.dtype) for array, like in pairs)
+
+    def stores(self, slot: Index, part: Index, owner: Index, state: State) -> list[tuple[Array, Index, Value]]:
+        pairs = zip(self.arrays, state, strict=True)
+        return [(array, self._index(slot, part, owner), converted(value, array.dtype)) for array, value in pairs]
+
+    def _index(self, slot: Index, part: Index, owner: Index) -> Index:
         return slot * self.pitch + part * self.owners + owner
 
 
@@ -59,7 +73,7 @@ class Exchange:
         self.lanes: dict[Var, Lanes] = {}
         for loop in self.reduced:
             stride = _count(threads[threads.index(loop) + 1 :])
-            count = math.gcd(loop.extent, WARP // stride) if WARP % stride == 0 else 1
+            count = math.gcd(_count([loop]), WARP // stride) if WARP % stride == 0 else 1
             self.lanes[loop] = Lanes(count, stride, Index.of(loop) % count)
 
     def statements(self, is_in_loop: bool) -> list[Statement]:
@@ -67,123 +81,97 @@ class Exchange:
         if self.cluster:
             statements += self._within_cluster(self.cluster)
         # The next iteration must not overwrite the tables while a thread still reads them.
-        if is_in_loop and any(isinstance(statement, Synchronize) for statement in statements):
+        if is_in_loop and any(isinstance(statement, Synchronize | Receive) for statement in statements):
             statements.append(Synchronize("cluster_barrier" if self.cluster else "barrier"))
         return statements
 
     def _within_block(self) -> list[Statement]:
         in_warp, threads = math.prod(lanes.count for lanes in self.lanes.values()), _count(self.reduced)
         size = sum(_count(fold.slots) * value.dtype.itemsize for fold in self.folds for value in fold.state)
-        shuffles = (
+        shuffles = in_warp > 1 and (
             in_warp == threads
-            or self.slots * math.log2(in_warp) <= MOST_STEPS * 0.75
-            or size * self.frame.thread.extent > MOST_BYTES
+            or self.slots * math.log2(in_warp) <= MOST_STEPS
+            or size * self.frame.threads > MOST_BYTES
         )
-        groups = list(self.lanes.values()) if shuffles else [Lanes(1, 1, ZERO)] * len(self.reduced)
-        statements = self._each(lambda fold, _: self._butterfly(fold, groups, fold.result, fold.assigned))
-        sizes = [loop.extent // lanes.count for loop, lanes in zip(self.reduced, groups, strict=True)]
+        groups = [lanes if shuffles else Lanes() for lanes in self.lanes.values()]
+        statements = (
+            self._each(lambda fold, _: self._pooled(fold, groups, 1, lambda _: fold.result)) if shuffles else []
+        )
+        sizes = [_count([loop]) // lanes.count for loop, lanes in zip(self.reduced, groups, strict=True)]
         if (parts := math.prod(sizes)) == 1:
             return statements
-        part = linearize(
-            [Index.of(loop) // lanes.count for loop, lanes in zip(self.reduced, groups, strict=True)], sizes
-        )
-        tables = self._tables(parts)
-        publish = self._each(lambda fold, slot: [self._entered(tables[fold], slot, part, fold.result)])
+        digits = [Index.of(loop) // lanes.count for loop, lanes in zip(self.reduced, groups, strict=True)]
+        tables, part = self._tables(parts), linearize(digits, sizes)
+        publish = self._each(lambda fold, slot: [Assign(tables[fold].stores(slot, part, self.owner, fold.result))])
         leaders = mask_of(-lanes.own for lanes in groups)
         return [*statements, *guarded(leaders, publish), Synchronize("barrier"), *self._gather(tables, parts)]
 
     def _within_cluster(self, cluster: Var) -> list[Statement]:
         """Every block sends its state to every block, so that none reads from a block that may have ended."""
-        tables, senders = self._tables(cluster.extent), _count(self.reduced)
-        turn = self.frame.counter("turn", -(-cluster.extent // senders))
+        blocks, senders = _count([cluster]), _count(self.reduced)
+        tables, mailbox = self._tables(blocks), self.frame.shared("mailbox", DType.UINT64, 1)
+        turn = self.frame.counter("turn", -(-blocks // senders))
         rank = Index.of(turn) * senders + position_in(self.reduced)
-        send = self._each(lambda fold, slot: [self._entered(tables[fold], slot, Index.of(cluster), fold.result, rank)])
-        sent = repeated(turn, guarded(mask_of(inside(rank, cluster.extent)), send))
-        return [*sent, Synchronize("cluster_barrier"), *self._gather(tables, cluster.extent)]
+
+        def send(fold: Fold, slot: Index) -> list[Statement]:
+            return [Send(tables[fold].stores(slot, Index.of(cluster), self.owner, fold.result), rank, mailbox)]
+
+        size = sum(
+            product(loop.extent for loop in fold.slots) * array.dtype.itemsize
+            for fold, table in tables.items()
+            for array in table.arrays
+        )
+        return [
+            *repeated(turn, guarded(mask_of(inside(rank, blocks)), self._each(send))),
+            Receive(mailbox, tidy(size * self.owners * blocks)),
+            *self._gather(tables, blocks),
+        ]
 
     def _gather(self, tables: dict[Fold, _Table], parts: int) -> list[Statement]:
         """Leaves the combination of all parts in each thread's accumulators."""
-        widest = max(self.lanes.values(), key=lambda lanes: lanes.count, default=Lanes(1, 1, ZERO))
+        widest = max(self.lanes.values(), key=lambda lanes: lanes.count, default=Lanes())
         count = min(widest.count, 1 << (parts - 1).bit_length())
         if self.slots * (-(-parts // count) + math.log2(count)) <= MOST_STEPS:
             lanes = Lanes(count, widest.stride, widest.own % count)
-            return self._each(
-                lambda fold, slot: self._combine(
-                    fold, tables[fold], slot, self.owner, parts, lanes, fold.result, fold.assigned
-                )
-            )
+
+            def gathered(fold: Fold, slot: Index) -> list[Statement]:
+                return self._pooled(fold, [lanes], parts, lambda part: tables[fold].entry(slot, part, self.owner))
+
+            return self._each(gathered)
         totals = self._tables(1)
         return [
-            *(
-                statement
-                for fold in self.folds
-                for statement in self._share_out(fold, tables[fold], parts, totals[fold])
-            ),
+            *(statement for fold in self.folds for statement in self._share_out(tables[fold], parts, totals[fold])),
             Synchronize("barrier"),
-            *self._each(lambda fold, slot: [fold.assigned(self._entry(totals[fold], slot, ZERO, self.owner))]),
+            *self._each(lambda fold, slot: [fold.assigned(totals[fold].entry(slot, ZERO, self.owner))]),
         ]
 
-    def _share_out(self, fold: Fold, table: _Table, parts: int, totals: _Table) -> list[Statement]:
+    def _pooled(
+        self, fold: Fold, groups: Sequence[Lanes], parts: int, part: Callable[[Index], State]
+    ) -> list[Statement]:
+        pool = Pool(self.frame, fold.name, groups, parts)
+        state = pool.combine(fold.reducer, part)
+        return [*pool.statements, fold.assigned(state)]
+
+    def _share_out(self, table: _Table, parts: int, totals: _Table) -> list[Statement]:
         """A few lanes combine each result, and enter it in `totals`."""
-        frame, threads = self.frame, self.frame.thread.extent
+        frame, fold = self.frame, table.fold
         results, count = _count(fold.slots) * self.owners, self._helpers(fold, parts)
-        turn = frame.counter("turn", -(-results * count // threads))
-        number = Index.of(turn) * (threads // count) + Index.of(frame.thread) // count
+        turn = frame.counter("turn", -(-results * count // frame.threads))
+        number = Index.of(turn) * (frame.threads // count) + Index.of(frame.thread) // count
         lanes = Lanes(count, 1, Index.of(frame.thread) % count)
         # Idle lanes repeat a result, because a shuffle needs the whole warp.
         slot, owner = number % results // self.owners, number % results % self.owners
-        arrays = [Array(frame.name(f"{fold.name}_sum"), value.dtype, "register") for value in fold.state]
-        state: State = tuple(Read(array, ZERO) for array in arrays)
-
-        def assigned(values: State) -> Assign:
-            return Assign([(array, ZERO, value) for array, value in zip(arrays, values, strict=True)])
-
-        entered = guarded(
-            mask_of([-lanes.own, *inside(number, results)]), [self._entered(totals, slot, ZERO, state, owner=owner)]
+        pool = Pool(frame, fold.name, [lanes], parts)
+        state = pool.combine(fold.reducer, lambda part: table.entry(slot, part, owner))
+        is_writer = mask_of([-lanes.own, *inside(number, results)])
+        return repeated(
+            turn, [*pool.statements, *guarded(is_writer, [Assign(totals.stores(slot, ZERO, owner, state))])]
         )
-        combined = self._combine(fold, table, slot, owner, parts, lanes, state, assigned)
-        return repeated(turn, [*declared(*arrays), *combined, *entered])
 
     def _helpers(self, fold: Fold, parts: int) -> int:
-        threads = self.frame.thread.extent
+        threads = self.frame.threads
         wanted = min(WARP, parts, max(threads // (_count(fold.slots) * self.owners), 1))
         return math.gcd(1 << (wanted.bit_length() - 1), threads)
-
-    def _combine(
-        self,
-        fold: Fold,
-        table: _Table,
-        slot: Index,
-        owner: Index,
-        parts: int,
-        lanes: Lanes,
-        state: State,
-        assigned: Callable[[State], Assign],
-    ) -> list[Statement]:
-        """Sets `state` to the combination of one result's parts, which `lanes` divide among themselves."""
-        first = [assigned(self._entry(table, slot, lanes.own, owner))]
-        nothing = [assigned(identity_of(fold.reducer, state))]
-        statements = guarded(mask_of(inside(lanes.own, parts)), [*first], nothing)
-        if parts > lanes.count:
-            turn = self.frame.counter("turn", -(-parts // lanes.count) - 1)
-            part = (Index.of(turn) + 1) * lanes.count + lanes.own
-            update = assigned(fold.reducer.combine(do, state, self._entry(table, slot, part, owner)))
-            mode = Mode.UNROLLED if turn.extent <= WARP else Mode.SERIAL
-            statements += repeated(turn, guarded(mask_of(inside(part, parts)), [update]), mode)
-        return statements + self._butterfly(fold, [lanes], state, assigned)
-
-    def _butterfly(
-        self, fold: Fold, groups: Sequence[Lanes], state: State, assigned: Callable[[State], Assign]
-    ) -> list[Statement]:
-        statements: list[Statement] = []
-        for lanes in groups:
-            for step in range(lanes.count.bit_length() - 1):
-                other = tuple(Shuffle(value, Index.of(lanes.stride << step), is_xor=True) for value in state)
-                statements.append(assigned(fold.reducer.combine(do, state, other)))
-        if statements and len(state) > 1:  # such laws round differently with their operands swapped
-            leader = Index.sum([(Index.of(self.frame.thread), 1), *((lanes.own, -lanes.stride) for lanes in groups)])
-            statements.append(assigned(tuple(Shuffle(value, leader % WARP, is_xor=False) for value in state)))
-        return statements
 
     def _each(self, body: Callable[[Fold, Index], list[Statement]]) -> list[Statement]:
         """`body` for each slot of each fold."""
@@ -196,25 +184,10 @@ class Exchange:
             slots = _count(fold.slots)
             padding = self._helpers(fold, parts) * self.owners % WARP if parts > 1 and slots > 1 else 0
             pitch = parts * self.owners + padding
-            arrays = [self.frame.shared(f"{fold.name}_parts", value.dtype, slots * pitch) for value in fold.state]
-            tables[fold] = _Table(arrays, pitch, self.owners)
+            dtypes = [value.dtype if value.dtype.itemsize >= WORD else DType.INT32 for value in fold.state]
+            arrays = [self.frame.shared(f"{fold.name}_parts", dtype, slots * pitch) for dtype in dtypes]
+            tables[fold] = _Table(fold, arrays, pitch, self.owners)
         return tables
-
-    def _entered(
-        self,
-        table: _Table,
-        slot: Index,
-        part: Index,
-        state: State,
-        rank: Index | None = None,
-        owner: Index | None = None,
-    ) -> Assign:
-        index = table.index(slot, part, owner or self.owner)
-        return Assign([(array, index, value) for array, value in zip(table.arrays, state, strict=True)], rank)
-
-    @staticmethod
-    def _entry(table: _Table, slot: Index, part: Index, owner: Index) -> State:
-        return tuple(Read(array, table.index(slot, part, owner)) for array in table.arrays)
 
 
 def _count(loops: Sequence[Var]) -> int:

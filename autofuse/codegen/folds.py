@@ -19,14 +19,14 @@ from autofuse.codegen.loops import (
     do,
     guarded,
 )
-from autofuse.codegen.stages import Stage, declared
+from autofuse.codegen.stages import Stage, declared, hoisted
 from autofuse.ir.conditions import Mask
 from autofuse.ir.domain import Reduction
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import at_most, greatest, product
-from autofuse.ir.index import ZERO, Var
+from autofuse.ir.index import ZERO, Index, Var
 from autofuse.ir.nest import Mode
-from autofuse.ir.reducers import REDUCERS, Reducer
+from autofuse.ir.reducers import REDUCERS, Reducer, Term
 
 State = tuple[Value, ...]
 LONGEST_CHAIN = 256  # additions in a row before an accumulator gets more precision
@@ -53,6 +53,7 @@ class Fold(Stage):
         along: Sequence[Var],
         across: Sequence[Var],
     ) -> None:
+        state = tuple(hoisted(frame, value) for value in state)
         values = [*state, Holds(mask)]
         kept = [loop for loop in frame.serial(v for value in values for v in value.variables) if loop not in along]
         depth = min((frame.places[loop] for loop in along), default=len(frame.places))
@@ -93,6 +94,9 @@ class Fold(Stage):
             update = self.reducer.append(do, self.result, self.state)
         else:
             update = self.reducer.combine(do, self.result, self.state)
+        if self.frame.is_gpu and self.mask:  # a branch for each lane would cost more than the update
+            holds = Holds(self.mask)
+            return [self.assigned(tuple(do("where", holds, *pair) for pair in zip(update, self.result, strict=True)))]
         return guarded(self.mask, [self.assigned(update)])
 
     def _ascending_position(self) -> IndexValue | None:
@@ -128,12 +132,12 @@ def reduce(frame: Frame, reduction: Reduction, state: State) -> State:
         stage.early = is_pass
         return stage.result
 
-    def tile_pass(simple: str, value: Value | int) -> Value:
-        if isinstance(value, Value):
-            return fold(REDUCERS[simple], (value,), mask, tile, is_pass=True)[0]
-        if not mask:
-            return converted(IndexValue(DType.INT64, ZERO + product(loop.extent for loop in tile) * value), dtypes[0])
-        return tile_pass(simple, Number(dtypes[0], value))
+    def tile_pass(simple: str, term: Term) -> Value:
+        value = term(state)
+        if isinstance(value, Number) and simple == "sum" and not mask:
+            count = product(loop.extent for loop in tile) * int(value.number)
+            return converted(IndexValue(DType.INT64, Index.of(count)), value.dtype)
+        return fold(REDUCERS[simple], (value,), mask, tile, is_pass=True)[0]
 
     def is_long(along: Sequence[Var]) -> bool:
         count = greatest(product(loop.extent for loop in along))
@@ -145,9 +149,8 @@ def reduce(frame: Frame, reduction: Reduction, state: State) -> State:
         and greatest(position.index.bounds[1]) < 2**31 - 1
     ):
         state = (state[0], IndexValue(DType.INT32, position.index))
-    # A later kernel's elements are whole states already, which no pass over their first components could rebuild.
-    if reducer.in_passes and isinstance(state[1], Number):
-        state, mask, chain = reducer.in_passes(do, tile_pass, state[0]), (), chain[: len(chain) - len(tile)]
+    if reducer.in_passes and tile:
+        state, mask, chain = reducer.in_passes(do, tile_pass), (), chain[: -len(tile)]
     elif is_long(chain) and tile and not is_long(tile):
         state, mask, chain = fold(reducer, state, mask, tile, is_pass=True), (), chain[: -len(tile)]
     if is_long(chain):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from autofuse.codegen.loops import Array, Statement, repeated
+from autofuse.codegen.loops import Array, Statement, Value, repeated
 from autofuse.ir.buffers import Buffer
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import Extent, greatest, product
@@ -23,9 +24,12 @@ class Frame:
         self.kernel, self.is_gpu = kernel, kernel.device.is_gpu
         self.modes = {loop: mode for loop, mode in nest.modes.items() if loop.extent != 1}
         self.places = {loop: place for place, loop in enumerate(nest.loops)}
-        self.thread = Var("thread", nest.count(Mode.THREAD))
+        self.threads = greatest(nest.count(Mode.THREAD))
+        self.thread = Var("thread", self.threads)
         self.block = Var("block", nest.count(Mode.GRID, Mode.CLUSTER))
         self.arrays: list[Array] = []
+        self.hoisted: dict[Value, Value] = {}
+        self.invariants: dict[Value, Value] = {}  # the tile that holds each
         self._globals: dict[Buffer, Array] = {}
         self._names: Counter[str] = Counter()
         self._private_bytes = 0
@@ -90,11 +94,9 @@ class Frame:
     def private(self, stem: str, dtype: DType, loops: Sequence[Var], in_shared: bool = False) -> tuple[Array, Index]:
         """An array in which each thread has an element for each iteration of `loops`, and that element's index."""
         sizes = [greatest(loop.extent) for loop in loops]
-        count, slot = product(sizes), position_in(loops, sizes)
+        count, slot = math.prod(sizes), position_in(loops, sizes)
         if in_shared:
-            return self.shared(stem, dtype, count * self.thread.extent), slot * self.thread.extent + Index.of(
-                self.thread
-            )
+            return self.shared(stem, dtype, count * self.threads), slot * self.threads + Index.of(self.thread)
         if count == 1 or self._private_bytes + count * dtype.itemsize <= PRIVATE_BYTES[self.kernel.device.target]:
             self._private_bytes += count * dtype.itemsize
             return Array(self.name(stem), dtype, "register", count), slot

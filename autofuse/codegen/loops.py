@@ -112,19 +112,29 @@ class CheckedIndex(Value):
 
 
 class Shuffle(Value):
-    """The operand as another lane of the warp has it: lane number `lane`, or this lane's number xor `lane`."""
+    """The operand as another lane of the warp has it: the one whose number differs from this one's in bit `flip`."""
 
-    def __init__(self, operand: Value, lane: Index, is_xor: bool) -> None:
-        super().__init__(operand.dtype, [operand], [lane])
-        self.lane, self.is_xor = lane, is_xor
+    def __init__(self, operand: Value, flip: int) -> None:
+        super().__init__(operand.dtype, [operand])
+        self.flip = flip
 
 
 class Arithmetic:
-    """The `Algebra` in which reducers build values."""
+    """The `Algebra` in which reducers build values. It folds the ones and zeros in an element's state."""
 
     def __call__(self, op: str, *operands: Any) -> Value:
         dtype = next(operand.dtype for operand in reversed(operands) if isinstance(operand, Value))
-        return Apply(op, [operand if isinstance(operand, Value) else Number(dtype, operand) for operand in operands])
+        values = [operand if isinstance(operand, Value) else Number(dtype, operand) for operand in operands]
+        match op, [value.number if isinstance(value, Number) else None for value in values]:
+            case ("multiply", [_, 1]) | ("reciprocal_count", [1]):
+                return values[0]
+            case "multiply", [1, _]:
+                return values[1]
+            case "fma", [1, _, _]:
+                return Apply("add", values[1:])
+            case "fma", [_, _, 0] if values[0] is values[1]:  # a square is never -0
+                return Apply("multiply", values[:2])
+        return Apply(op, values)
 
     def dtype(self, value: Value) -> DType:
         return value.dtype
@@ -166,10 +176,9 @@ class Declare(Statement):
 
 @dataclass
 class Assign(Statement):
-    """Computes all values and then stores each. With `rank`, into that block of the cluster."""
+    """Computes all values and then stores each."""
 
     stores: list[tuple[Array, Index, Value]]
-    rank: Index | None = None
 
 
 @dataclass
@@ -195,6 +204,34 @@ class Pin(Statement):
     """Keeps a packed array packed across this point."""
 
     array: Array
+
+
+@dataclass
+class Prefetch(Statement):
+    array: Array
+    index: Index
+
+
+@dataclass
+class OpenMailbox(Statement):
+    mailbox: Array
+
+
+@dataclass
+class Send(Statement):
+    """Stores into the shared memory of block `rank` of the cluster, whose `mailbox` counts the bytes."""
+
+    stores: list[tuple[Array, Index, Value]]
+    rank: Index
+    mailbox: Array
+
+
+@dataclass
+class Receive(Statement):
+    """Waits until `size` bytes have been sent to this block."""
+
+    mailbox: Array
+    size: Extent
 
 
 @dataclass

@@ -5,17 +5,24 @@ Each is decided once, on the whole graph, so a value has the same bits wherever 
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from autofuse.codegen.loops import Apply, Number, Value, do
+from autofuse.ir import ops
 from autofuse.ir.dtypes import DType
-from autofuse.ir.graph import Elementwise, Graph, Node, Reduce, View
+from autofuse.ir.graph import Constant, Elementwise, Graph, Node, Reduce, View
+from autofuse.ir.index import axis_variables
 from autofuse.ir.ops import CAST, OPS, RELABEL
+from autofuse.ir.uses import variables_of
+
+Division = Callable[[Value, Value], Value]
+LEAST_NORMAL = 2.0**-126
 
 
 class Numerics:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, is_gpu: bool) -> None:
         uses = Counter(operand for node in graph.nodes for operand in node.operands)
         uses.update(output.node for output in graph.outputs)
         # What feeds a comparison or a rounding to integers takes no short cut: 49 / 49 must not come out below 1.
@@ -23,32 +30,95 @@ class Numerics:
         for node in reversed(graph.nodes):
             if node in exact or _jumps(node):
                 exact.update(node.operands)
-        self._quick: set[str] = set()
+        floors = _floors(graph)
+        self._ways: dict[str, Callable[..., Value]] = {}
         self._fused: dict[str, int] = {}
         for node in graph.nodes:
-            if not isinstance(node, Elementwise) or node.dtype.kind != "f" or node in exact:
+            if not isinstance(node, Elementwise) or node.dtype.kind != "f":
                 continue
-            if node.op == "divide" and node.dtype.compute is DType.FLOAT32 and not _is_reduction(node.operands[0]):
-                self._quick.add(node.name)
+            if node.op == "divide" and node.dtype.compute is DType.FLOAT32:
+                self._ways[node.name] = _division(node, node in exact, floors[node.operands[1]], is_gpu)
+            if node.op == "sqrt" and node.dtype.compute is DType.FLOAT32 and is_gpu and node not in exact:
+                self._ways[node.name] = lambda x: do("quick_sqrt", x)
             products = [side for side, operand in enumerate(node.operands) if _is_product(operand)]
             lone = [side for side in products if uses[node.operands[side]] == 1]
             # a*b - b*a stays 0.
-            if lone and (node.op == "add" or (node.op == "subtract" and len(products) == 1)):
+            if lone and node not in exact and (node.op == "add" or (node.op == "subtract" and len(products) == 1)):
                 self._fused[node.name] = lone[0]
 
     def apply(self, node: Elementwise, operands: Sequence[Value]) -> Value:
-        if node.name in self._quick:
-            dividend, divisor = operands
-            if isinstance(divisor, Number) and 2**-100 < abs(divisor.number) < 2**100:
-                return do("multiply", dividend, 1 / divisor.number)
-            return do("quick_divide", dividend, divisor)
+        if node.name in self._ways:
+            return self._ways[node.name](*operands)
         side = self._fused.get(node.name)
         if side is not None and isinstance(term := operands[side], Apply) and term.op == "multiply":
             (left, right), addend = term.operands, operands[1 - side]
             if node.op == "subtract":
                 left, addend = (do("negative", left), addend) if side else (left, do("negative", addend))
-            return do("fma", left, right, addend)
+            return Apply("fma", [left, right, addend])
         return Apply(node.op, operands)
+
+
+def _division(node: Elementwise, is_exact: bool, floor: float, is_gpu: bool) -> Division:
+    """The cheapest way that is good enough. A GPU's own division branches, which keeps loads from overlapping."""
+    dividend, divisor = node.operands
+    is_broadcast = isinstance(divisor, View) and not _is_bijective(divisor)
+    # A mean is rare enough to divide exactly, and then that of equal values is that value.
+    is_exact = is_exact or isinstance(dividend.operands[0] if isinstance(dividend, View) else dividend, Reduce)
+    if isinstance(divisor, Constant) and 2**-100 < abs(divisor.value) < 2**100:
+        reciprocal = Number(DType.FLOAT32, 1 / divisor.value)
+        if not is_exact or abs(math.frexp(divisor.value)[0]) == 0.5:
+            return lambda a, _: do("multiply", a, reciprocal)
+        return (lambda a, b: do("refined_quotient", a, b, reciprocal)) if is_gpu else _plain
+    if is_exact:
+        return _refined if is_gpu and is_broadcast else _plain
+    if (is_gpu or is_broadcast) and _is_root(divisor):
+        return lambda a, b: do("multiply", a, do("quick_reciprocal", b))
+    if is_gpu and floor >= LEAST_NORMAL and not is_broadcast:
+        return _by_square_of_root
+    return _by_reciprocal if is_gpu or is_broadcast else _plain
+
+
+def _plain(a: Value, b: Value) -> Value:
+    return do("divide", a, b)
+
+
+def _refined(a: Value, b: Value) -> Value:
+    """Correctly rounded, with all the costly steps depending on `b` alone."""
+    scale = do("reciprocal_scale", b)
+    scaled = do("multiply", b, scale)
+    return do("refined_quotient", do("multiply", a, scale), scaled, do("divide", 1, scaled))
+
+
+def _by_reciprocal(a: Value, b: Value) -> Value:
+    scale = do("reciprocal_scale", b)
+    return do("multiply", do("multiply", a, do("quick_reciprocal", do("multiply", b, scale))), scale)
+
+
+def _by_square_of_root(a: Value, b: Value) -> Value:
+    """Unlike 1 / b, its root cannot be subnormal."""
+    root = do("quick_rsqrt", b)
+    return do("multiply", do("multiply", a, root), root)
+
+
+def _floors(graph: Graph) -> dict[Node, float]:
+    """For each float tensor, a number that no element is below."""
+    floors: dict[Node, float] = {}
+    for node in graph.nodes:
+        below = [floors[operand] for operand in node.operands]
+        match node:
+            case Constant(value=value):
+                floors[node] = value
+            case View() | Elementwise(op=ops.RELABEL):
+                floors[node] = below[0]
+            case Elementwise(op="add") if min(below) >= 0:
+                floors[node] = max(below)
+            case Elementwise(op="exp" | "absolute" | "sqrt"):
+                floors[node] = 0
+            case Elementwise(op="multiply") if node.operands[0] is node.operands[1]:
+                floors[node] = 0
+            case _:
+                floors[node] = -math.inf
+    return floors
 
 
 def _jumps(node: Node) -> bool:
@@ -61,6 +131,15 @@ def _is_product(node: Node) -> bool:
     return isinstance(node, Elementwise) and node.op == "multiply"
 
 
-def _is_reduction(node: Node) -> bool:
-    """A mean is rare enough to divide exactly, and then that of equal values is that value."""
-    return isinstance(node.operands[0] if isinstance(node, View) else node, Reduce)
+def _is_root(node: Node) -> bool:
+    """A square root, perhaps plus a small number. Neither it nor its reciprocal is ever subnormal."""
+    while isinstance(node, View) or (isinstance(node, Elementwise) and node.op == RELABEL):
+        node = node.operands[0]
+    match node:
+        case Elementwise(op="add", operands=(Elementwise(op="sqrt"), Constant(value=value))):
+            return LEAST_NORMAL <= value <= 1
+    return isinstance(node, Elementwise) and node.op == "sqrt"
+
+
+def _is_bijective(view: View) -> bool:
+    return variables_of(view.index) >= {axis for axis in axis_variables(view.shape) if axis.extent != 1}

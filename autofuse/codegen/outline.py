@@ -11,7 +11,10 @@ from autofuse.codegen.loops import (
     If,
     LoopKernel,
     Number,
+    Prefetch,
     Read,
+    Receive,
+    Send,
     Shuffle,
     Statement,
     StoreVector,
@@ -40,11 +43,13 @@ def _lines(statements: Sequence[Statement]) -> Iterator[str]:
                 yield from _block(f"if {' and '.join(map(_condition, statement.mask)) or True}", statement.body)
                 if statement.otherwise:
                     yield from _block("else", statement.otherwise)
-            case Assign():
-                peer = f"  # in block {statement.rank}" if statement.rank else ""
-                yield from (
-                    f"{_element(array, index)} = {_summary([value])}{peer}" for array, index, value in statement.stores
-                )
+            case Assign(stores=stores) | Send(stores=stores):
+                peer = f"  # in block {statement.rank}" if isinstance(statement, Send) else ""
+                yield from (f"{_element(array, index)} = {_summary([value])}{peer}" for array, index, value in stores)
+            case Receive():
+                yield "receive()"
+            case Prefetch():
+                yield f"prefetch({_element(statement.array, statement.index)})"
             case Transfer(width=width):
                 target = _element(statement.target, statement.target_index, width)
                 yield f"{target} = {_element(statement.source, statement.source_index, width)}"

@@ -20,8 +20,12 @@ from autofuse.codegen.loops import (
     If,
     IndexValue,
     Number,
+    OpenMailbox,
     Pin,
+    Prefetch,
     Read,
+    Receive,
+    Send,
     Shuffle,
     Statement,
     StoreVector,
@@ -32,11 +36,11 @@ from autofuse.codegen.loops import (
 )
 from autofuse.codegen.spelling import extent_text, integer_type, magnitude, storage_type, to_storage, value_type
 from autofuse.codegen.transfers import WORD
-from autofuse.ir.conditions import Mask
+from autofuse.ir.conditions import Mask, interior_along
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import greatest
 from autofuse.ir.graph import postorder
-from autofuse.ir.index import Index, Lookup
+from autofuse.ir.index import Index, Lookup, Var
 from autofuse.ir.nest import Mode
 from autofuse.ir.ops import OPS
 
@@ -49,6 +53,7 @@ class Printer:
         self._count = 0
         self._names: dict[Value, str] = {}  # what has been computed since memory last changed
         self._known: dict[Index, bool] = {}
+        self._unrolled: list[Var] = []
 
     def line(self, text: str) -> None:
         self.lines.append(text if text.startswith("#") else "  " * self._depth + text)
@@ -103,6 +108,17 @@ class Printer:
             case Pin(array=array):
                 self.line("#pragma unroll")
                 self.line(f"for (int word = 0; word < {_words(array, array.size)}; word++) af_pin({array.name}[word]);")
+            case Prefetch(array=array, index=index):
+                self.line(f"af_prefetch({self._address(array, index)});")
+            case OpenMailbox(mailbox=mailbox):
+                self.line(f"uint32_t {mailbox.name}_uses = 0;")
+                self.line(f"if (thread == 0) af_open_mailbox({mailbox.name});")
+            case Send(stores=stores, rank=rank, mailbox=mailbox):
+                for array, index, value in stores:
+                    arguments = self._address(array, index), self.index(rank), mailbox.name, self._value(value)
+                    self.line(f"af_send<{storage_type(array.dtype)}>({', '.join(arguments)});")
+            case Receive(mailbox=mailbox, size=size):
+                self.line(f"af_receive({mailbox.name}, {extent_text(size)}, {mailbox.name}_uses++ & 1);")
             case Synchronize(kind=kind):
                 self.line(f"af_{kind}();")
 
@@ -120,7 +136,10 @@ class Printer:
         with self.block(f"for ({kind} {loop} = 0; {loop} < {extent_text(end)}; {loop}++)"):
             if end != extent:  # a fixed count keeps the arrays that it indexes in registers
                 self.line(f"if ({loop} >= {extent_text(extent)}) continue;")
+            outside = self._unrolled
+            self._unrolled = [*outside, loop] if unrolled else outside
             self.statements(statement.body)
+            self._unrolled = outside
 
     def _branch(self, statement: If) -> None:
         test, outside = self._mask(statement.mask), self._known
@@ -142,11 +161,7 @@ class Printer:
         stores = [(array, self.index(index), self._value(value)) for array, index, value in statement.stores]
         for array, index, value in stores:
             stored = to_storage(value, array.dtype)
-            if statement.rank:
-                self.line(
-                    f"af_send<{storage_type(array.dtype)}>(&{array.name}[{index}], {self.index(statement.rank)}, {stored});"
-                )
-            elif array.is_packed:
+            if array.is_packed:
                 self.line(f"af_set_lane<{storage_type(array.dtype)}>({array.name}, {index}, {stored});")
             else:
                 self.line(f"{array.name}[{index}] = {stored};")
@@ -172,8 +187,15 @@ class Printer:
     def _mask(self, mask: Mask) -> str:
         if any(self._known.get(condition) is False for condition in mask):
             return "false"
-        tests = [spelling.condition_text(condition, self._lookup) for condition in mask if condition not in self._known]
-        return " && ".join(tests) or "true"
+        return " && ".join(self._test(condition) for condition in mask if condition not in self._known) or "true"
+
+    def _test(self, condition: Index) -> str:
+        """Names the unrolled iterations that are proved to pass, so that the native compiler drops their tests."""
+        test = spelling.condition_text(condition, self._lookup)
+        for loop in self._unrolled:
+            if (interior := interior_along(condition, loop)) is not None:
+                return f"({spelling.condition_text(interior, self._lookup)} || {test})"
+        return test
 
     def _lookup(self, lookup: Lookup) -> str:
         return self._value(cast(Value, lookup.source))
@@ -217,7 +239,7 @@ class Printer:
             case CheckedIndex():
                 return f"af_checked_index({operands[0]}, {extent_text(value.extent)}, {self._mask(value.mask)}, fault)"
             case Shuffle():
-                return f"af_shuffle<{str(value.is_xor).lower()}>({operands[0]}, {self.index(value.lane)})"
+                return f"af_shuffle({operands[0]}, {value.flip})"
         assert isinstance(value, Read)
         return self._read(value)
 

@@ -27,7 +27,7 @@ from autofuse.codegen.loops import (
 from autofuse.codegen.numerics import Numerics
 from autofuse.codegen.stages import Stage, Tile
 from autofuse.codegen.staging import StagedStore, staged_reads
-from autofuse.codegen.transfers import Store, hold
+from autofuse.codegen.transfers import FetchAhead, Store, hold
 from autofuse.ir.buffers import Buffer, Stored
 from autofuse.ir.conditions import NEVER, Mask, inside, mask_of
 from autofuse.ir.dtypes import DType
@@ -62,6 +62,7 @@ class _Scalarizer:
         self.tiles: dict[_Wanted, Read] = {}
         self.states: dict[Hashable, folds.State] = {}
         self.lookups: dict[Lookup, Index] = {}
+        self.prefetches: list[Stage] = []
 
     def stores(self) -> list[Stage]:
         kernel = self.kernel
@@ -83,7 +84,7 @@ class _Scalarizer:
             point = (position_in(partial.loops), *wanted.point)
             for buffer, value in zip(partial.buffers, self.states[fold, wanted.point], strict=True):
                 stages.append(self._store(buffer, point, value, partial.reduction.kept, partial.loops))
-        return stages
+        return [*stages, *self.prefetches]
 
     def _in_loops(self, point: Point) -> Point:
         return tuple(map(self.kernel.nest.at, point))
@@ -163,11 +164,13 @@ class _Scalarizer:
         return operands[0]  # a view, gather or relabel only chooses where its operand is read
 
     def _load(self, node: Stored, point: Point) -> Value:
-        address = node.buffer.address(point)
+        element = Read(self.frame.array_of(node.buffer), node.buffer.address(point), _in_bounds(point, node.shape))
+        ahead = self.kernel.prefetched.get(node.name)
+        if ahead and ahead[0] in element.index.variables and not element.index.has_lookups:
+            self.prefetches.append(FetchAhead(self.frame, element, *ahead))
         if node in self.staged:
-            return self.staged[node][address]
-        mask = _in_bounds(point, node.shape)
-        return Number(node.dtype.compute, 0) if NEVER in mask else Read(self.frame.array_of(node.buffer), address, mask)
+            return self.staged[node][element.index]
+        return Number(node.dtype.compute, 0) if NEVER in element.mask else element
 
     def _from_tile(self, wanted: _Wanted) -> Value:
         node, [source] = wanted.node, self.operands[wanted]

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 
 from autofuse.codegen.frame import Frame
-from autofuse.codegen.loops import Array, Assign, Declare, Read, Statement, Value
+from autofuse.codegen.loops import Apply, Array, Assign, Convert, Declare, Read, Statement, Value
+from autofuse.ir.graph import postorder
 from autofuse.ir.index import Var
 
 _numbers = count()
@@ -54,10 +55,9 @@ class Tile(Stage):
         around: Iterable[Var] = (),
         in_shared: bool = False,
     ) -> None:
-        super().__init__(
-            frame, set(frame.serial([*value.variables, *around])) - set(slots), frame.serial(slots), [value]
-        )
-        self.value = value
+        self.value = value = hoisted(frame, value)
+        outer = set(frame.serial([*value.variables, *around])) - set(slots)
+        super().__init__(frame, outer, frame.serial(slots), [value])
         self.array, self.slot = frame.private(name, value.dtype, slots, in_shared)
         self.array.stage = self
 
@@ -70,3 +70,29 @@ class Tile(Stage):
 
     def body(self) -> list[Statement]:
         return [Assign([(self.array, self.slot, self.value)])]
+
+
+def hoisted(frame: Frame, root: Value) -> Value:
+    """`root`, with each part that stays the same along some loop computed ahead of that loop.
+
+    Native compilers do this too, but give up on anything that branches, such as a logarithm.
+    """
+    done, tiles = frame.hoisted, frame.invariants
+
+    def ahead_of(loops: int, operand: Value) -> Value:
+        if not isinstance(operand, Apply | Convert) or len(frame.serial(operand.variables)) == loops:
+            return operand
+        if operand not in tiles:
+            tiles[operand] = Tile(frame, "invariant", operand, frame.vectors(operand.variables)).result
+        return tiles[operand]
+
+    for value in postorder([root], lambda value: () if value in done else value.operands):
+        if value not in done:
+            new = value
+            if isinstance(value, Apply):
+                loops = len(frame.serial(value.variables))
+                new = Apply(value.op, [ahead_of(loops, done[operand]) for operand in value.operands])
+            elif isinstance(value, Convert):
+                new = Convert(value.target, done[value.operands[0]])
+            done[value] = done[new] = new
+    return done[root]

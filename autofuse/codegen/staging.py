@@ -33,7 +33,7 @@ class _Sweep:
     """All threads of the block in turn over `count` vectors."""
 
     def __init__(self, frame: Frame, count: int) -> None:
-        threads = frame.thread.extent
+        threads = frame.threads
         self.turn = frame.counter("turn", -(-count // threads))
         self.number = Index.of(self.turn) * threads + Index.of(frame.thread)
         self.mask = mask_of(inside(self.number, count))

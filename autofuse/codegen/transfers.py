@@ -9,6 +9,7 @@ from autofuse.codegen.loops import (
     Array,
     Assign,
     Convert,
+    Prefetch,
     Read,
     Statement,
     StoreVector,
@@ -17,14 +18,15 @@ from autofuse.codegen.loops import (
     guarded,
     repeated,
 )
-from autofuse.codegen.stages import Stage, Tile, declared
-from autofuse.ir.conditions import Mask, mask_of, over
+from autofuse.codegen.stages import Stage, Tile, declared, hoisted
+from autofuse.ir.conditions import Mask, inside, mask_of, over
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import greatest, product
 from autofuse.ir.index import Index, Var, delinearize
 from autofuse.ir.vectors import Run, run_of
 
 WORD = 4  # bytes
+PREFETCHED_BYTES = {"cuda": 32, "cpu": 64}  # by one instruction
 
 
 def hold(frame: Frame, name: str, element: Read, slots: Sequence[Var]) -> Read:
@@ -116,6 +118,25 @@ def whole_or_edge(mask: Mask, lanes: Sequence[Var], whole: list[Statement], scal
     return guarded(mask_of(condition for condition in every if condition), whole, edge)
 
 
+class FetchAhead(Stage):
+    """Asks the caches for what `element` will be, `distance` iterations of `loop` from now."""
+
+    def __init__(self, frame: Frame, element: Read, loop: Var, distance: int) -> None:
+        array, later = element.array, {loop: Index.of(loop) + distance}
+        run = run_of(element.index, frame.vectors(element.variables), array.dtype.itemsize, array.alignment)
+        super().__init__(frame, (), [own for own in frame.serial(element.variables) if own not in run.loops], ())
+        step = PREFETCHED_BYTES[frame.kernel.device.target] // array.dtype.itemsize
+        self.addresses = [run.start.substitute(later) + offset for offset in range(0, run.length, step)]
+        self.array, self.is_ahead = array, inside(later[loop], loop.extent)
+
+    def body(self) -> list[Statement]:
+        low, high = self.array.address_range
+        statements: list[Statement] = []
+        for address in self.addresses:
+            statements += guarded(mask_of([address - low, -address + high]), [Prefetch(self.array, address)])
+        return guarded(mask_of(self.is_ahead), statements)
+
+
 class Store(Stage):
     """Writes `value` to `array` in each iteration of `loops` for which `mask` holds."""
 
@@ -143,8 +164,8 @@ class Store(Stage):
             self.rows = [lane for lane in lanes if lane not in self.run.loops]
             value = Tile(frame, f"{array.name}_lanes", value, [*self.rows, *self.run.loops], [*loops, *outer]).result
             loops = [loop for loop in loops if loop not in lanes]
-        self.value = value
-        super().__init__(frame, outer, loops, [value])
+        self.value = hoisted(frame, value)
+        super().__init__(frame, outer, loops, [self.value])
 
     def body(self) -> list[Statement]:
         scalar: list[Statement] = [Assign([(self.array, self.address, self.value)])]

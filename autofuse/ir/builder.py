@@ -134,8 +134,7 @@ class Builder:
         lead = len(shape) - len(x.shape)
         if lead < 0 or not all(map(self._broadcasts, x.shape, shape[lead:])):
             raise ValueError(f"shape {self._text(x.shape)} cannot be broadcast to {self._text(shape)}")
-        pairs = zip(x.shape, identity(shape)[lead:], strict=True)
-        return self._view(x, shape, [ZERO if self.sizes.simplify(extent) == 1 else part for extent, part in pairs])
+        return self._view(x, shape, [self._follow(extent, shape, lead + axis) for axis, extent in enumerate(x.shape)])
 
     def permute(self, x: Node, order: Sequence[int]) -> Node:
         shape = tuple(x.shape[axis] for axis in order)
@@ -204,7 +203,7 @@ class Builder:
             raise IndexError("cannot take elements from an empty axis")
         tensors = tuple(self.broadcast(part, shape) for part in index if isinstance(part, Node))
         followed = tuple(
-            None if isinstance(part, Node) else ZERO if self.sizes.simplify(extent) == 1 else identity(shape)[part]
+            None if isinstance(part, Node) else self._follow(extent, shape, part)
             for part, extent in zip(index, source.shape, strict=True)
         )
         return self._checked(self._nodes.add(Gather(source.dtype, shape, (source, *tensors), followed)))
@@ -271,6 +270,11 @@ class Builder:
         if self.sizes.value(extent) == self.sizes.value(target):
             return self.sizes.equal(extent, target)
         return self.sizes.value(extent) == 1 and self.sizes.equal(extent, 1)
+
+    def _follow(self, extent: Extent, shape: Shape, axis: int) -> Index:
+        """The index into an axis of `extent` that equals that axis of `shape`, or else is broadcast along it."""
+        is_broadcast = self.sizes.simplify(extent) == 1 or not self.sizes.equal(extent, shape[axis])
+        return ZERO if is_broadcast else identity(shape)[axis]
 
     def _text(self, shape: Sequence[Extent]) -> str:
         return str(tuple(map(self.sizes.value, shape)))

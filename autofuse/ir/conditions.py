@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from functools import lru_cache
 
-from autofuse.ir.extents import Extent, at_most, known_factor
+from autofuse.ir.extents import Extent, at_most, known_factor, span
 from autofuse.ir.index import Index, Quotient, Var
 
 Mask = tuple[Index, ...]
@@ -67,3 +67,12 @@ def over(condition: Index, variables: Iterable[Var], *, every: bool) -> Index | 
             return None
         extremes[variable] = Index.of(0 if at_most(0, stride) == every else variable.extent - 1)
     return canonical(condition.substitute(extremes))
+
+
+def interior_along(condition: Index, loop: Var) -> Index | None:
+    """A condition on `loop` alone that implies `condition`, if there is one that can hold."""
+    stride = condition.stride(loop)
+    if not isinstance(stride, int) or stride == 0 or len(condition.terms) == 1:
+        return None
+    interior = canonical(Index.of(loop) * stride + span(condition.without([loop]).bounds[0])[0])
+    return None if never(interior) else interior

@@ -48,6 +48,7 @@ class Kernel:
     positions: Mapping[str, Var | None] = field(default_factory=dict)
     shared: frozenset[str] = frozenset()
     streamed: frozenset[str] = frozenset()
+    prefetched: Mapping[str, tuple[Var, int]] = field(default_factory=dict)  # along a loop, so far ahead
     occupancy: int = 0
     is_scheduled: bool = False
 
@@ -237,6 +238,14 @@ class Kernel:
         self.require_no_update(f"stage {name}")
         return replace(self, shared=self.shared | {name}, is_scheduled=True)
 
+    def prefetch(self, name: str, loop: Var, distance: int) -> Kernel:
+        if self.nest.modes[loop] is Mode.VECTOR or type(distance) is not int or not 0 < distance < 2**31:
+            raise ScheduleError(
+                f"cannot prefetch {name} {distance!r} iterations of {loop} ahead. "
+                "Name a loop around the vectors, and a positive integer."
+            )
+        return replace(self, prefetched={**self.prefetched, name: (loop, distance)}, is_scheduled=True)
+
     def require_no_update(self, action: str) -> None:
         if updates_what_it_reads(self.writes):
             raise ScheduleError(
@@ -299,6 +308,8 @@ class Kernel:
             self._require_serial(action, loop)
             if any(loop in group for group in pinned):
                 raise ScheduleError(f"cannot {action} {loop}: it indexes partial results. Do that before rfactor.")
+            if any(loop == ahead for ahead, _ in self.prefetched.values()):
+                raise ScheduleError(f"cannot {action} {loop}: a prefetch runs ahead along it. Do that before prefetch.")
 
     def _with(self, nest: Nest, successors: Mapping[Var | None, Var] | None = None) -> Kernel:
         positions = {name: (successors or {}).get(loop, loop) for name, loop in self.positions.items()}

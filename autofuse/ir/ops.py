@@ -54,6 +54,11 @@ def _random_bits(xp: Any, seed: Any, counter: Any) -> Any:
     return (z >> word(32)).astype(xp.uint32)
 
 
+def _reciprocal_scale(xp: Any, x: Any) -> Any:
+    """A power of two that brings x to where its reciprocal is a normal float32."""
+    return xp.where(abs(x) < 2.0**-100, 2.0**60, xp.where(abs(x) > 2.0**126, 0.25, 1.0))
+
+
 def _library(name: str, c_name: str = "", arity: int = 1, **traits: Any) -> Op:
     return Op(name, arity, {"f": _call(f"{c_name or name}{{f}}", arity)}, **traits)
 
@@ -88,8 +93,13 @@ _TABLE = [
     _arithmetic("subtract", "-", None),
     _arithmetic("multiply", "*", "&"),
     Op("divide", 2, {"f": "{0} / {1}"}),
-    _prelude("quick_divide", 2, formula=lambda xp, a, b: a / b),  # within 2 units in the last place
-    _prelude("reciprocal_count", formula=lambda xp, count: 1 / xp.maximum(count, 1)),  # likewise
+    # The parts of a division. The quick ones are within 2 units in the last place, for normal operands and results.
+    _prelude("reciprocal_scale", formula=_reciprocal_scale),
+    _prelude("quick_reciprocal", formula=lambda xp, x: 1 / x),
+    _prelude("quick_rsqrt", formula=lambda xp, x: 1 / xp.sqrt(x)),
+    _prelude("quick_sqrt", formula=lambda xp, x: xp.sqrt(x)),
+    _prelude("reciprocal_count", formula=lambda xp, count: 1 / xp.maximum(count, 1)),
+    _prelude("refined_quotient", 3, formula=lambda xp, a, b, reciprocal: a / b),
     _library("fma", arity=3, formula=lambda xp, a, b, c: a * b + c),
     _prelude("floor_divide", 2, "iuf", jumps=True),
     _prelude("remainder", 2, "iuf", jumps=True),

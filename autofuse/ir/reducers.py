@@ -11,7 +11,8 @@ import numpy as np
 from autofuse.ir.dtypes import DType
 
 State = tuple[Any, ...]
-Fold = Callable[[str, Any], Any]  # (the name of a simple reducer, a value) -> its result over a tile
+Term = Callable[[State], Any]
+Pass = Callable[[str, Term], Any]  # the result of a simple reducer over a term of each of some states
 
 
 class Algebra(Protocol):
@@ -30,8 +31,8 @@ class Reducer:
     accumulates: bool = False  # whether rounding errors grow with the length of a serial chain
     # Cheaper than `combine`, for a second state that is known to come later.
     append: Callable[[Algebra, State, State], State] | None = None
-    # The state of a whole tile, from the elements' first components, by passes of simpler reducers.
-    in_passes: Callable[[Algebra, Fold, Any], State] | None = None
+    # The combination of any number of states at once, by passes of simple reducers over them.
+    in_passes: Callable[[Algebra, Pass], State] | None = None
 
 
 def _simple(name: str, op: str, identity: Callable[[DType], float], accumulates: bool = False) -> Reducer:
@@ -59,36 +60,34 @@ def _arg_extremum(name: str, no_better: str, worst: int) -> Reducer:
     )
 
 
-def _finite_shift(do: Algebra, peak: Any) -> Any:
-    """Keeps -inf - -inf from poisoning a part that is all -inf; such a part must weigh nothing."""
-    return do("fmax", peak, float(np.finfo(do.dtype(peak).numpy).min))
+def _pooling(name: str, identity: tuple[float, ...], in_passes: Callable[[Algebra, Pass], State]) -> Reducer:
+    def combine(do: Algebra, a: State, b: State) -> State:
+        return in_passes(do, lambda simple, term: REDUCERS[simple].combine(do, (term(a),), (term(b),))[0])
+
+    return Reducer(name, lambda _: identity, combine, accumulates=True, in_passes=in_passes)
 
 
-def _rescale(do: Algebra, a: State, b: State) -> State:
-    peak = do("maximum", a[0], b[0])
-    shift = _finite_shift(do, peak)
-    return peak, do("add", *(do("multiply", total, do("exp", do("subtract", top, shift))) for top, total in (a, b)))
+def _rescaled_sum(do: Algebra, over: Pass) -> State:
+    """State (max x, the sum of exp(x - max x)). An element is (x, 1)."""
+    peak = over("max", lambda part: part[0])
+    # Keeps -inf - -inf from poisoning a part that is all -inf; such a part must weigh nothing.
+    shift = do("fmax", peak, float(np.finfo(do.dtype(peak).numpy).min))
+    return peak, over("sum", lambda part: do("multiply", part[1], do("exp", do("subtract", part[0], shift))))
 
 
-def _rescale_in_passes(do: Algebra, fold: Fold, x: Any) -> State:
-    peak = fold("max", x)
-    return peak, fold("sum", do("exp", do("subtract", x, _finite_shift(do, peak))))
+def _moments(do: Algebra, over: Pass) -> State:
+    """State (the sum of x, the count, the sum of squared deviations from the mean). An element is (x, 1, 0).
 
+    It holds totals rather than means, so that an infinity survives as it does in a plain sum.
+    """
+    total, count = over("sum", lambda part: part[0]), over("sum", lambda part: part[1])
+    minus_mean = do("negative", do("refined_quotient", total, count, do("reciprocal_count", count)))
 
-def _pool(do: Algebra, a: State, b: State) -> State:
-    """Chan's update, on totals rather than means so that an infinity survives as it does in a plain sum."""
-    (total_a, count_a, squares_a), (total_b, count_b, squares_b) = a, b
-    count, pairs = do("add", count_a, count_b), do("multiply", count_a, count_b)
-    cross = do("subtract", do("multiply", total_b, count_a), do("multiply", total_a, count_b))
-    gap = do("multiply", cross, do("reciprocal_count", pairs))
-    weighted = do("multiply", gap, do("multiply", pairs, do("reciprocal_count", count)))
-    return do("add", total_a, total_b), count, do("fma", gap, weighted, do("add", squares_a, squares_b))
+    def squares(part: State) -> Any:
+        excess = do("fma", part[1], minus_mean, part[0])
+        return do("fma", do("multiply", excess, do("reciprocal_count", part[1])), excess, part[2])
 
-
-def _pool_in_passes(do: Algebra, fold: Fold, x: Any) -> State:
-    total, count = fold("sum", x), fold("sum", 1)
-    deviation = do("subtract", x, do("divide", total, do("fmax", count, 1)))
-    return total, count, fold("sum", do("multiply", deviation, deviation))
+    return total, count, over("sum", squares)
 
 
 def _compensate(do: Algebra, a: State, b: State) -> State:
@@ -108,10 +107,8 @@ REDUCERS = {
         _simple("min", "minimum", lambda dtype: dtype.limits[1]),
         _arg_extremum("argmax", "less_equal", 0),
         _arg_extremum("argmin", "greater_equal", 1),
-        # (max x, the sum of exp(x - max x)); an element is (x, 1)
-        Reducer("rescaled_sum", lambda _: (-np.inf, 0), _rescale, True, in_passes=_rescale_in_passes),
-        # (the sum of x, the count, the sum of squared deviations from the mean); an element is (x, 1, 0)
-        Reducer("moments", lambda _: (0, 0, 0), _pool, True, in_passes=_pool_in_passes),
+        _pooling("rescaled_sum", (-np.inf, 0), _rescaled_sum),
+        _pooling("moments", (0, 0, 0), _moments),
         Reducer("compensated_sum", lambda _: (0, 0), _compensate),
     ]
 }

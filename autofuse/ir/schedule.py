@@ -6,6 +6,7 @@ primitive checks and then rewrites, so a refusal (`ScheduleError`) leaves the sc
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ PRIMITIVES = (
     "separate",
     "cache",
     "stream",
+    "prefetch",
     "rfactor",
     "merge_reductions",
     "occupy",
@@ -193,6 +195,15 @@ class Schedule:
             Step("stream", (tensor,), kernel), replace(old, streamed=old.streamed | {tensor}, is_scheduled=True)
         )
 
+    def prefetch(self, tensor: str, loop: str, distance: int, *, kernel: int = 0) -> None:
+        """Asks the cache for what `loop` will read of a tensor in memory, `distance` iterations from now.
+
+        Along a grid loop this serves a later block, and keeps memory busy while this one reduces.
+        """
+        old = self._kernel(kernel)
+        self._require_in_memory(old, tensor, reading=True)
+        self._commit(Step("prefetch", (tensor, loop, distance), kernel), old.prefetch(tensor, old.loop(loop), distance))
+
     def rfactor(self, tensors: Names, loops: Names, memory: str = "register", *, kernel: int = 0) -> None:
         """Keeps one partial result for each iteration of `loops`, and then combines them. Rounding may change.
 
@@ -230,6 +241,18 @@ class Schedule:
             raise ScheduleError(f"cannot ask for {blocks!r} blocks on {self.device.name}. A GPU takes 1 to 32.")
         self._commit(Step("occupy", (blocks,), kernel), replace(old, occupancy=blocks, is_scheduled=True))
 
+    def apply(self, step: Step) -> None:
+        try:
+            getattr(self, step.primitive)(*step.arguments, kernel=step.kernel)
+        except TypeError as error:
+            raise ScheduleError(f"{step} is malformed: {error}") from error
+
+    def copy(self) -> Schedule:
+        """A schedule that later steps on this one leave alone."""
+        twin = copy.copy(self)
+        twin.kernels, twin.steps = list(self.kernels), list(self.steps)
+        return twin
+
     def describe(self) -> str:
         """Each kernel's tensors and loops, under the names that the primitives take."""
         sections = []
@@ -247,10 +270,7 @@ class Schedule:
         """Replays the steps, proving each again."""
         schedule = Schedule(concrete, device)
         for step in steps_from_json(data):
-            try:
-                getattr(schedule, step.primitive)(*step.arguments, kernel=step.kernel)
-            except TypeError as error:
-                raise ScheduleError(f"{step} is malformed: {error}") from error
+            schedule.apply(step)
         return schedule
 
     def __str__(self) -> str:

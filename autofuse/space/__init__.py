@@ -22,7 +22,13 @@ __all__ = ["Choice", "Choices", "Knob", "Proposal", "propose", "seeds"]
 NEGLIGIBLE = 50  # a kernel that moves this many times fewer bytes than the program offers no choices
 MOST_SEEDS = 48
 # Knobs whose best values depend on each other, so that changing one at a time would not find them.
-COUPLED = (("slots", "threads", "cluster"), ("lanes", "cluster"), ("unroll", "waves"), ("unroll", "threads"))
+COUPLED = (
+    ("slots", "threads", "cluster"),
+    ("lanes", "cluster"),
+    ("unroll", "waves"),
+    ("unroll", "threads"),
+    ("prefetch", "slots"),
+)
 
 
 class Proposal(NamedTuple):
@@ -41,13 +47,14 @@ def propose(concrete: Concrete, device: Device, choices: Choices | None = None) 
     already_read: set[Buffer] = set()
     number = 0
     while number < len(schedule.kernels):
-        structure = Structure(schedule.kernels[number])
+        whole = Structure(schedule.kernels[number])
         # A kernel's knobs are named after its first result, with a prime for each earlier kernel of that name.
         result = _result(schedule, number)
         scope = result + "'" * scopes[result]
-        is_negligible = structure.moved_bytes * NEGLIGIBLE < concrete.moved_bytes
+        is_negligible = whole.moved_bytes * NEGLIGIBLE < concrete.moved_bytes
         choose = Chooser({}, {}, scope) if is_negligible else Chooser(choices or {}, asked, scope)
-        if reshape_graph(schedule, number, structure, choose):
+        structure = reshape_graph(schedule, number, whole, choose)
+        if structure is None:
             scopes[result] += _result(schedule, number) != result
             continue
         large = {access.buffer for access in structure.major if not access.is_write}

@@ -91,6 +91,6 @@ def _deal_outer_axes(dealer: Dealer, second: Var | None) -> Var | None:
         else:
             dealer.take(loop, -(-task // work), layers.serial)
     for loop in list(dealer.left):
-        dealer.take_all(loop, layers.parts if structure.crossing else layers.grid)
+        dealer.take_all(loop, layers.parts if dealer.axes_of(loop) <= structure.walked else layers.grid)
     outer = layers.around[: len(layers.around) - inner]
     return outer[-1] if outer else None

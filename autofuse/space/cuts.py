@@ -2,38 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from autofuse.errors import ScheduleError
 from autofuse.ir.domain import Reduction
-from autofuse.ir.graph import nodes_of
+from autofuse.ir.graph import Elementwise, Node, Reduce, nodes_of
+from autofuse.ir.kernel import Kernel
 from autofuse.ir.rewrites import dependent_pairs
-from autofuse.ir.schedule import Schedule
+from autofuse.ir.schedule import Schedule, Step
 from autofuse.space.choices import Chooser
-from autofuse.space.structure import Structure, volume
+from autofuse.space.segments import segment_ends
+from autofuse.space.structure import MINOR, Structure, volume
 
 SHORT = 64  # an inner axis that one thread may run through alone
 BUSY_THREADS = 256  # for each multiprocessor
-ROW_IN_BLOCK = 16384  # the longest row along which a block keeps partial results in registers
+ROW_IN_BLOCK = 16384  # the most partial results that a block keeps in registers
 
 
-def reshape_graph(schedule: Schedule, number: int, structure: Structure, choose: Chooser) -> bool:
-    """Takes one step, if any is called for. That replaces the kernel, so the caller starts over."""
+def reshape_graph(schedule: Schedule, number: int, structure: Structure, choose: Chooser) -> Structure | None:
+    """The structure by which to schedule the kernel, or None after a step that has replaced the kernel."""
+    if (ends := segment_ends(structure.kernel)) and _take_one(schedule, number, [_store(ends)]):
+        return None
     if not structure.reductions:
-        return False
+        return structure
     if misfits := _misfits(structure, choose):
-        return _cut(schedule, number, structure, misfits)
+        if _take_one(schedule, number, _ways_to_part(structure, misfits)):
+            return None
+        structure = Structure(structure.kernel, all_local=True)
     is_divided = needs_all_blocks(structure, choose)
     pairs = [pair.second.name for pair in dependent_pairs(structure.kernel.tensors.values())]
     if pairs and choose.flag("merge", is_divided or not _second_pass_is_free(structure)):
         schedule.merge_reductions(pairs, kernel=number)
-        return True
-    return is_divided and bool(structure.reused) and _cut(schedule, number, structure, structure.reused)
+        return None
+    if is_divided and structure.reused:
+        is_cut = _take_one(schedule, number, [_store(_handovers(structure, structure.reused))])
+        return None if is_cut else Structure(structure.kernel, all_local=True)
+    return structure
 
 
 def needs_all_blocks(structure: Structure, choose: Chooser) -> bool:
     """Whether the reduced axes are divided over the grid too, for want of other work to share out."""
     device, length = structure.kernel.device, volume(structure.spread)
-    if length < 1024 or structure.crossing:
+    if length < 1024 or structure.crossing or structure.all_local:
+        return False
+    if any(
+        reduction.reduced != structure.spread and reduction not in structure.reused for reduction in structure.local
+    ):
         return False
     fastest = structure.order[0]
     itemsize = structure.itemsize
@@ -59,12 +73,19 @@ def _second_pass_is_free(structure: Structure) -> bool:
 def _misfits(structure: Structure, choose: Chooser) -> list[Reduction]:
     """The reductions that do not suit the way in which blocks share the work."""
     outer, spread, device = structure.outer, structure.spread, structure.kernel.device
-    if waiting := [r for r in structure.crossing if r in structure.reused or not outer <= r.reduced]:
-        return waiting
-    if structure.crossing:
-        fits = structure.axes == outer | spread and volume(spread) <= ROW_IN_BLOCK and structure.order[0] in spread
+    crossing, walked = structure.crossing, structure.walked
+    most = max(map(structure.work, structure.reductions))
+    for is_misfit in (
+        lambda r: r in structure.reused or structure.work(r) * MINOR < most,
+        lambda r: r.reduced & outer != walked or not outer <= r.kept | r.reduced or not walked or not r.is_whole,
+    ):
+        if found := list(filter(is_misfit, crossing)):
+            return found
+    if crossing:
+        fits = structure.axes == outer | spread and structure.order[0] in spread and volume(spread) <= 2 * ROW_IN_BLOCK
+        fits = fits and all(volume(reduction.kept - outer) <= ROW_IN_BLOCK for reduction in crossing)
         if not (fits and choose.flag("one_pass", volume(outer) >= 4 * device.processors)):
-            return structure.crossing
+            return crossing
     alone = structure.axes - outer - spread
     if not alone or (not device.is_gpu and volume(outer) >= device.processors):
         return []
@@ -75,18 +96,47 @@ def _misfits(structure: Structure, choose: Chooser) -> list[Reduction]:
     return [] if choose.flag("fuse", is_busy if is_nested else is_fine) else main
 
 
-def _cut(schedule: Schedule, number: int, structure: Structure, reductions: Sequence[Reduction]) -> bool:
-    """Cuts as late as it can, so that the small steps after a reduction are taken once."""
+def _ways_to_part(structure: Structure, misfits: Sequence[Reduction]) -> Iterator[Step]:
+    """Steps that may put `misfits` in another kernel than the other reductions, the cheapest first."""
     kernel = structure.kernel
-    if waited_for := [reduction for reduction in reductions if reduction in structure.reused]:
-        nodes = [node for reduction in waited_for for node in structure.handovers[reduction] or reduction.components]
-        schedule.store_at(list(dict.fromkeys(node.name for node in nodes)), "global", kernel=number)
-        return True
-    # Nothing large depends on them, so they need only leave the other results.
-    ends = {component for reduction in reductions for component in reduction.components}
-    moved = [write.buffer for write in kernel.writes if not ends.isdisjoint(nodes_of([write.node]))]
-    if len(moved) < len(kernel.writes) and all(buffer.role != "input" for buffer in moved):
-        schedule.separate([buffer.name for buffer in moved], kernel=number)
-    else:
-        schedule.store_at([reduction.name for reduction in reductions], "global", kernel=number)
-    return True
+    operands = [operand for reduction in misfits for operand in reduction.components[0].operands]
+    upstream = set(nodes_of(operands))
+    if feeding := [r for r in structure.reductions if r not in misfits and not upstream.isdisjoint(r.components)]:
+        if max(map(structure.work, misfits)) * MINOR < max(map(structure.work, feeding)):
+            yield _store([operand for operand in operands if operand.operands])
+        yield _store(_handovers(structure, feeding))
+    if waited_for := [reduction for reduction in misfits if reduction in structure.reused]:
+        yield _store(_handovers(structure, waited_for))
+    ends = [component for reduction in misfits for component in reduction.components]
+    moved = [write.buffer.name for write in kernel.writes if not set(ends).isdisjoint(nodes_of([write.node]))]
+    yield Step("separate", (moved,))
+    yield _store(ends)
+
+
+def _handovers(structure: Structure, reductions: Sequence[Reduction]) -> list[Node]:
+    """A cut comes as late as it can, so that the small steps after a reduction are taken once."""
+    return [node for reduction in reductions for node in structure.handovers[reduction] or reduction.components]
+
+
+def _store(nodes: Sequence[Node]) -> Step:
+    return Step("store_at", (list(dict.fromkeys(node.name for node in nodes)), "global"))
+
+
+def _take_one(schedule: Schedule, number: int, steps: Iterable[Step]) -> bool:
+    """Takes the first step that leaves less to compute in every kernel that it makes. So cutting comes to an end."""
+    before = _computed(schedule.kernels[number])
+    for step in steps:
+        trial = schedule.copy()
+        try:
+            trial.apply(step._replace(kernel=number))
+        except ScheduleError:
+            continue
+        made = trial.kernels[number : number + 1 + len(trial.kernels) - len(schedule.kernels)]
+        if all(_computed(kernel) < before for kernel in made):
+            schedule.kernels, schedule.steps = trial.kernels, trial.steps
+            return True
+    return False
+
+
+def _computed(kernel: Kernel) -> int:
+    return sum(isinstance(node, Elementwise | Reduce) for node in kernel.tensors.values())

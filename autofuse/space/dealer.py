@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 
 from autofuse.errors import ScheduleError
 from autofuse.ir.domain import Access, Reduction
@@ -79,6 +78,19 @@ class Dealer:
         layer.insert(0, taken)
         return rest
 
+    def take_from(self, loops: Sequence[Var], count: int, layer: list[Var]) -> list[Var]:
+        """Like `take`, going on to the next of `loops` where one is too short."""
+        rest = []
+        for loop in loops:
+            share = count if loop == loops[-1] else min(count, size(loop))
+            rest.append(self.take(loop, share, layer))
+            count //= max(share, 1)
+        return [loop for loop in rest if loop]
+
+    def take_each(self, loops: Sequence[Var], layer: list[Var]) -> None:
+        for loop in list(loops):
+            self.take_all(loop, layer)
+
     def take_all(self, loop: Var | None, layer: list[Var]) -> None:
         if loop:
             self.replace(loop, None)
@@ -88,16 +100,18 @@ class Dealer:
         place = self.left.index(loop)
         self.left[place : place + 1] = [successor] if successor else []
 
-    def merge(self, loops: Sequence[Var]) -> Var | None:
-        """One loop in the place of `loops`, which are given fastest first."""
-
-        def merged(inner: Var, outer: Var) -> Var:
-            [both] = self.step("merge", outer, inner)
-            self.replace(inner, both)
-            self.replace(outer, None)
-            return both
-
-        return reduce(merged, list(loops)) if loops else None
+    def merge(self, loops: Sequence[Var]) -> list[Var]:
+        """One loop for each role among `loops`, which are given fastest first."""
+        merged: dict[object, Var] = {}
+        for loop in list(loops):
+            role = self.structure.role(self.axes_of(loop))
+            if role in merged:
+                [both] = self.step("merge", loop, merged[role])
+                self.replace(merged[role], both)
+                self.replace(loop, None)
+                loop = both
+            merged[role] = loop
+        return list(merged.values())
 
     def among(self, axes: frozenset[Var]) -> list[Var]:
         return [loop for loop in self.left if self.axes_of(loop) <= axes]
@@ -134,13 +148,12 @@ class Dealer:
         structure, last = self.structure, self.left[0]
         for axis in self.left[1:]:
             axes = self.axes_of(last)
-            roles = [structure.outer, *(reduction.reduced for reduction in structure.reductions)]
             is_ragged = last == self.left[0] and not divides(lanes, last.extent)
             is_contiguous = self.continues(last, axis, structure.major if is_ragged else self.kernel.accesses)
             # A padded or shifted operand may be contiguous too, but its edges lie along the original axes.
             has_edges = any(part.constant and part.variables & axes for read in structure.reads for part in read.point)
-            is_alike = all((axis in role) == (axes <= role) for role in roles)
-            last = (self.merge([last, axis]) if is_alike and is_contiguous and not has_edges else None) or axis
+            is_alike = structure.role(frozenset([axis])) == structure.role(axes)
+            last = self.merge([last, axis])[0] if is_alike and is_contiguous and not has_edges else axis
 
     def build(self, partial: Sequence[Reduction]) -> None:
         """Orders and marks the loops as they were dealt. `partial` are the reductions that `parts` divide."""

@@ -28,8 +28,8 @@ class Structure:
     A reduction that keeps every outer axis is `local` to a block; any other one needs all blocks.
     """
 
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.reductions = kernel, kernel.reductions
+    def __init__(self, kernel: Kernel, all_local: bool = False) -> None:
+        self.kernel, self.reductions, self.all_local = kernel, kernel.reductions, all_local
         self.axes = frozenset(kernel.domain.axes)
         self.reads = [access for access in kernel.accesses if not access.is_write]
 
@@ -81,6 +81,8 @@ class Structure:
                 bool(self.order) and self.order[0] not in kept,
             )
 
+        if self.all_local:
+            return self.axes.intersection(*(reduction.kept for reduction in self.reductions))
         return max(dict.fromkeys(reduction.kept for reduction in self.reductions), key=merit, default=self.axes)
 
     @cached_property
@@ -90,6 +92,15 @@ class Structure:
     @cached_property
     def crossing(self) -> list[Reduction]:
         return [reduction for reduction in self.reductions if reduction not in self.local]
+
+    @cached_property
+    def walked(self) -> frozenset[Var]:
+        """The outer axes along which a block keeps partial results."""
+        return self.outer & self.crossing[0].reduced if self.crossing else frozenset()
+
+    def role(self, axes: frozenset[Var]) -> tuple[bool, ...]:
+        """Loops may be merged only if their axes have the same role."""
+        return tuple(axes <= group for group in [self.outer, *(reduction.reduced for reduction in self.reductions)])
 
     @cached_property
     def spread(self) -> frozenset[Var]:

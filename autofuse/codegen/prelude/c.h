@@ -6,7 +6,8 @@
 
 AF_INLINE float af_maximum_f32(float a, float b) { return (a > b) | (a != a) ? a : b; }
 AF_INLINE float af_minimum_f32(float a, float b) { return (a < b) | (a != a) ? a : b; }
-AF_INLINE float af_quick_divide_f32(float a, float b) { return a / b; }
+AF_INLINE void af_prefetch(const void* address) { __builtin_prefetch(address); }
+AF_INLINE float af_quick_reciprocal_f32(float x) { return 1 / x; }
 AF_INLINE float af_reciprocal_count_f32(float count) { return 1 / (count > 1 ? count : 1); }
 AF_INLINE float af_rsqrt_f32(float x) { return 1 / sqrtf(x); }
 

@@ -46,6 +46,16 @@ AF_UNSIGNED(u64, uint64_t) AF_INTEGER(u64, uint64_t, uint64_t)
 AF_FLOATING(f32, float, f)
 AF_FLOATING(f64, double, )
 
+// a / b, correctly rounded if `reciprocal` is (Markstein's step). A zero, infinite or NaN estimate needs no correction.
+#define AF_QUOTIENT(t, T, f) \
+  AF_INLINE T af_refined_quotient_##t(T a, T b, T reciprocal) { \
+    const T estimate = a * reciprocal, refined = fma##f(fma##f(-estimate, b, a), reciprocal, estimate); \
+    return (refined < estimate) | (refined > estimate) ? refined : estimate; \
+  }
+AF_QUOTIENT(f32, float, f)
+AF_QUOTIENT(f64, double, )
+AF_INLINE float af_reciprocal_scale_f32(float x) { return fabsf(x) < 0x1p-100f ? 0x1p60f : fabsf(x) > 0x1p126f ? 0.25f : 1; }
+
 AF_INLINE double af_maximum_f64(double a, double b) { return (a > b) | (a != a) ? a : b; }
 AF_INLINE double af_minimum_f64(double a, double b) { return (a < b) | (a != a) ? a : b; }
 AF_INLINE double af_exp_f64(double x) { return exp(x); }

@@ -5,17 +5,15 @@ AF_INLINE float af_log_f32(float x) { return logf(x); }
 AF_INLINE float af_tanh_f32(float x) { return tanhf(x); }
 AF_INLINE float af_erf_f32(float x) { return erff(x); }
 AF_INLINE float af_rsqrt_f32(float x) { return rsqrtf(x); }
+AF_INLINE float af_quick_sqrt_f32(float x) { return af_approx_sqrt(x); }
+AF_INLINE float af_quick_rsqrt_f32(float x) { return af_approx_rsqrt(x); }
+AF_INLINE float af_quick_reciprocal_f32(float x) { return af_approx_reciprocal(x); }
 AF_INLINE float af_reciprocal_count_f32(float count) { return af_approx_reciprocal(fmaxf(count, 1)); }
 
 // The square of exp(x / 2), which reaches the subnormals. log2(e) / 2 comes in two parts.
 AF_INLINE float af_exp_f32(float x) {
   const float root = af_approx_exp2(fmaf(x, 0.72134751081466675f, x * 9.6298150e-9f));
   return root * root;
-}
-// All but the last two products depend on b alone, and so leave a loop in which b stays the same.
-AF_INLINE float af_quick_divide_f32(float a, float b) {
-  const float scale = fabsf(b) < 0x1p-126f ? 0x1p24f : fabsf(b) > 0x1p126f ? 0.25f : 1;
-  return a * af_approx_reciprocal(b * scale) * scale;
 }
 
 // Registers hold vectors as 32-bit words. Each of these moves `Bytes` bytes to or from an address aligned to that.
@@ -59,11 +57,20 @@ AF_INLINE float af_lane_bfloat16(const uint32_t* words, int lane) {
   return af_float_from_bits(lane % 2 ? words[lane / 2] & 0xffff0000 : words[lane / 2] << 16);
 }
 
-template <bool Xor, class T> AF_INLINE T af_shuffle(T value, int lane) {
+template <class T> AF_INLINE T af_shuffle(T value, int flip) {
   uint32_t words[2] = {};
   af_set_lane(words, 0, value);
 #pragma unroll
-  for (int i = 0; i < (sizeof(T) == 8 ? 2 : 1); i++)
-    words[i] = Xor ? af_shuffle_xor_word(words[i], lane) : af_shuffle_word(words[i], lane);
+  for (int i = 0; i < (sizeof(T) == 8 ? 2 : 1); i++) words[i] = af_shuffle_xor_word(words[i], flip);
   return af_lane<T>(words, 0);
 }
+
+#if __CUDA_ARCH__ >= 900 || !defined(__CUDA_ARCH__)
+// Writes a value of 4 or 8 bytes to the same place in the shared memory of block `rank` of the cluster.
+template <class T> AF_INLINE void af_send(T* place, int rank, uint64_t* mailbox, T value) {
+  uint32_t words[2] = {};
+  af_set_lane(words, 0, value);
+#pragma unroll
+  for (int i = 0; i < sizeof(T) / 4; i++) af_send_word((uint32_t*)place + i, rank, mailbox, words[i]);
+}
+#endif

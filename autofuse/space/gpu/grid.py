@@ -7,6 +7,7 @@ from autofuse.ir.index import Var
 from autofuse.space.dealer import Dealer, next_power, size
 from autofuse.space.gpu.threads import BLOCKS, LINE, resident_blocks
 from autofuse.space.gpu.vectors import Vectors
+from autofuse.space.structure import MINOR, volume
 
 
 def deal_outer_axes(dealer: Dealer, vectors: Vectors, block: int | None, follows_a_pass: bool) -> None:
@@ -16,7 +17,7 @@ def deal_outer_axes(dealer: Dealer, vectors: Vectors, block: int | None, follows
     plenty = size(*dealer.left, *layers.threads, *layers.cluster) / (dealer.device.processors * 1024)
     block = block or choose.number("threads", BLOCKS, 256 if plenty >= 0.25 else 64)
     reused = _reused_loops(dealer)
-    budget = 32 if reused or structure.crossing or layers.nested else 8
+    budget = 32 if structure.crossing or layers.nested else 16 if reused else 8
     count = choose.number("unroll", (1, 2, 4, 8, 16), min(budget / (vectors.words * size(*layers.unrolled)), plenty, 4))
     held = len(layers.unrolled)
     if across := dealer.among(vectors.across):
@@ -36,18 +37,30 @@ def deal_outer_axes(dealer: Dealer, vectors: Vectors, block: int | None, follows
         and choose.flag("swap", False)
     ):
         dealer.left.insert(0, dealer.left.pop(1))
-    loop = dealer.merge(dealer.left)
+    loops = dealer.merge(dealer.among(structure.walked) if structure.crossing else dealer.left)
+    loop = loops[0] if loops else None
     if loop and not (across and vectors.staged):
         loop = dealer.take(loop, _rows(dealer, vectors, loop, block), layers.threads)
         if loop and len(layers.unrolled) == held:
             loop = dealer.take(loop, min(count, size(loop)), layers.unrolled)
     if loop and structure.crossing:
-        loop = dealer.take(loop, min(size(loop), resident_blocks(dealer) // size(*layers.cluster)), layers.parts)
-        dealer.take_all(loop, layers.serial)
-    elif loop:
-        dealer.take_all(loop, layers.grid)
-        if follows_a_pass and choose.flag("reverse", True):
-            dealer.step("reverse", loop)
+        _walk(dealer, loop)
+    elif loop and follows_a_pass and choose.flag("reverse", True):
+        dealer.step("reverse", loop)
+    dealer.take_each(dealer.left, layers.grid)
+
+
+def _walk(dealer: Dealer, loop: Var) -> None:
+    """A block goes through many rows to have fewer partial results to write, unless these are few anyway."""
+    structure, layers = dealer.structure, dealer.layers
+    kept = max(volume(reduction.kept - structure.outer) for reduction in structure.crossing)
+    others = size(*layers.cluster, *(other for other in dealer.left if other != loop))
+    if kept * MINOR * MINOR < volume(structure.spread):
+        dealer.take_all(loop, layers.parts)
+    else:
+        dealer.take_all(
+            dealer.take(loop, min(size(loop), resident_blocks(dealer) // others), layers.parts), layers.serial
+        )
 
 
 def _reused_loops(dealer: Dealer) -> list[Var]:

@@ -38,7 +38,24 @@ def place_tensors(dealer: Dealer, vectors: Vectors) -> None:
             if hint in ("both", "writes" if name in written else "reads"):
                 dealer.step("stream", name)
 
+    if structure.reductions and structure.moved_bytes > dealer.device.cache_bytes // 2:
+        _prefetch(dealer)
+
     if structure.reductions and (blocks := choose.pick("occupancy", (0, 1, 2, 3, 4, 6, 8), 0)):
         if REGISTERS // (blocks * max(size(*layers.threads), WARP)) < max(steps * vectors.words + 16, 32):
             raise ScheduleError(f"{blocks} blocks leave each thread too few registers")
         dealer.step("occupy", blocks)
+
+
+def _prefetch(dealer: Dealer) -> None:
+    """Runs some megabytes ahead along the loop that passes with time: a block's walk, or else the grid."""
+    structure, layers = dealer.structure, dealer.layers
+    loops = layers.serial[:1] if layers.parts and layers.serial else [*layers.parts, *layers.grid][:1]
+    reads = {read.buffer for read in structure.major if not read.is_write and not read.address.has_lookups}
+    if not loops or not reads:
+        return
+    ahead = dealer.choose.pick("prefetch", (0, 2, 4, 8, 16), 0) * 2**20
+    distance = max(round(size(*loops) * ahead / sum(buffer.nbytes for buffer in reads)), 1)
+    if ahead and distance < size(*loops):
+        for name in sorted(buffer.name for buffer in reads):
+            dealer.step("prefetch", name, *loops, distance)

@@ -35,7 +35,7 @@ def cover_cache_lines(dealer: Dealer, vectors: Vectors) -> None:
     elif height <= 32:
         wanted = 256 * run
     elif structure.reused:  # a tall tile must stay narrow to fit on the chip
-        wanted = min(max(HELD_BYTES // height, 32), 4 * LINE)
+        wanted = min(max(HELD_BYTES // height, LINE // 2), 4 * LINE)
     else:
         wanted = 4 * LINE if needs_all_blocks(structure, dealer.choose) else LINE
     lanes = dealer.choose.number("lanes", (1, 2, 4, 8, 16, 32, 64, 128, 256), wanted / run)
@@ -67,40 +67,44 @@ def resident_blocks(dealer: Dealer) -> int:
 def _spread(dealer: Dealer, vectors: Vectors) -> int:
     """Divides the main reduced axes among threads, a cluster, registers and, if need be, a serial loop and the grid."""
     structure, layers, choose = dealer.structure, dealer.layers, dealer.choose
-    loop = dealer.merge(dealer.among(structure.spread))
-    assert loop is not None
-    lanes, steps, tiles = size(*layers.threads), size(loop), size(*dealer.among(structure.outer))
+    loops = dealer.merge(dealer.among(structure.spread))
+    lanes, steps, tiles = size(*layers.threads), size(*loops), size(*dealer.among(structure.outer))
     is_divided = needs_all_blocks(structure, choose)
     slots = choose.number("slots", (1, 2, 4, 8, 16, 32, 64), _ideal_slots(dealer, vectors, steps, tiles))
     wanted = -(-steps // slots) * lanes
-    block = choose.number("threads", BLOCKS, 512 if structure.crossing else min(max(next_power(wanted), 128), 512))
+    block = choose.number("threads", BLOCKS, _ideal_block(dealer, wanted, is_divided))
     cluster = 1
     if dealer.device.max_cluster > 1 and steps * lanes >= 512 and not is_divided and not vectors.staged:
         needed = wanted / block if structure.reused else min(wanted / block, 2 * dealer.device.processors / tiles)
         sizes = [count for count in (1, 2, 4, 8, 16) if count <= dealer.device.max_cluster]
         cluster = choose.number("cluster", sizes, next_power(needed))
     threads = _in_whole_warps(-(-steps // (slots * cluster)), lanes, block)
-    loop = dealer.take(loop, threads, layers.threads)
-    loop = loop and dealer.take(loop, min(cluster, next_power(size(loop))), layers.cluster)
-    if loop is None:
-        return block
-    room = max((min(REGISTERS // (threads * lanes), 255) - WORKING_REGISTERS) // vectors.words, 1)
+    loops = dealer.take_from(loops, threads, layers.threads)
+    if longest := max(loops, key=size, default=None):
+        dealer.take(longest, min(cluster, next_power(size(longest))), layers.cluster)
+    loops = dealer.among(structure.spread)
+    share = size(*loops)
+    room = max((min(REGISTERS // size(*layers.threads), 255) - WORKING_REGISTERS) // vectors.words, 1)
     if structure.crossing or vectors.needs_whole_rows:
-        if size(loop) > 256 // size(*layers.vectors) and choose.choices:
+        if share > 256 // size(*layers.vectors) and choose.choices:
             raise ScheduleError("a thread cannot hold its share of a row")
-        dealer.take_all(loop, layers.unrolled)
-    elif (
-        size(loop) <= room
-        and not is_divided
-        and (size(loop) <= slots or (structure.reused and choose.flag("hold", True)))
-    ):
-        dealer.take_all(loop, layers.unrolled)
+        dealer.take_each(loops, layers.unrolled)
+    elif share <= room and not is_divided and (share <= slots or (structure.reused and choose.flag("hold", True))):
+        dealer.take_each(loops, layers.unrolled)
     else:
-        loop = dealer.take(loop, min(slots, size(loop), next_power(room + 1) // 2, 8), layers.unrolled)
-        if is_divided and loop:
-            loop = dealer.take(loop, min(size(loop), resident_blocks(dealer) // tiles), layers.parts)
-        dealer.take_all(loop, layers.serial)
+        loops = dealer.take_from(loops, min(slots, share, next_power(room + 1) // 2, 8), layers.unrolled)
+        if is_divided and (longest := max(loops, key=size, default=None)):
+            dealer.take(longest, min(size(longest), resident_blocks(dealer) // tiles), layers.parts)
+        dealer.take_each(dealer.among(structure.spread), layers.serial)
     return block
+
+
+def _ideal_block(dealer: Dealer, wanted: int, is_divided: bool) -> int:
+    """While one block reduces, others on its multiprocessor keep memory busy. So a cluster's blocks are small."""
+    if dealer.structure.crossing or is_divided:
+        return 512
+    is_clustered = dealer.structure.reused and 512 < wanted <= 256 * dealer.device.max_cluster
+    return 256 if is_clustered else min(max(next_power(wanted), 128), 512)
 
 
 def _ideal_slots(dealer: Dealer, vectors: Vectors, steps: int, tiles: int) -> float:
@@ -116,7 +120,8 @@ def _ideal_slots(dealer: Dealer, vectors: Vectors, steps: int, tiles: int) -> fl
         return max(steps, 8) if steps <= 8 else 4  # an exchange would be repeated in each iteration of that loop
     in_flight = min(16 / vectors.words, 16)
     if structure.reused:  # long rows are packed tight, to fit on the chip
-        in_flight = min(max(in_flight, steps * lanes / 256), 64 / vectors.words)
+        registers = 32 if steps * lanes * vectors.words <= 32 * 128 * dealer.device.max_cluster else 64
+        in_flight = min(max(in_flight, steps * lanes / 128), registers / vectors.words)
     return min(in_flight, 2 * plenty, steps * lanes / 8)
 
 

@@ -59,7 +59,7 @@ def _along_fastest(dealer: Dealer, vectors: Vectors, fastest: Var, width: int) -
     if narrow * itemsize >= 8:
         default = "narrow"
     elif can_stage and row_bytes <= STAGED_ROW and not dealer.structure.crossing:
-        default = "whole" if row_bytes <= 12 else "stage"
+        default = "whole" if row_bytes <= 12 and not any(access.is_write for access in ragged) else "stage"
     else:
         default = "window" if row_bytes >= 256 else "narrow"
     way = dealer.choose.pick("ragged", ("narrow", "window", "whole", "stage"), default)
