@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from autofuse.ir.buffers import Stored
-from autofuse.ir.extents import Extent, greatest, product
+from autofuse.ir.extents import Extent, divides, exact_div, product
 from autofuse.ir.graph import Elementwise, Gather, Node, Reduce, Select, View
-from autofuse.ir.index import Index, Quotient, Remainder, Var, axis_variables, linearize
+from autofuse.ir.index import Division, Index, Quotient, Var, axis_variables, linearize
 
 Axis = tuple[Node, int]
 
@@ -72,21 +72,28 @@ class AxisGraph:
                 self._join((node, axis), (other, axis))
 
     def _join_through(self, view: View | Gather) -> list[tuple[Axis, list[Axis]]]:
-        """Joins the axes that the map leaves alone, and returns those that it splits or merges."""
+        """Joins the axes that the map leaves alone, and returns those that it splits or merges.
+
+        Each axis of the view is first divided into the digits that the map takes of it. They belong to no real tensor.
+        """
         source, variables = view.operands[0], axis_variables(view.shape)
         parts = {axis: part for axis, part in enumerate(view.index) if part is not None}
+        homes: dict[Var, Axis] = {}
+        digits = {variable: _digits(variable, parts.values()) for variable in variables}
+        for own, group in enumerate(digits.values()):
+            holder = Node(view.dtype, tuple(digit.extent for digit in group), ())
+            homes |= {digit: (holder, n) if len(group) > 1 else (view, own) for n, digit in enumerate(group)}
+        values = {variable: _number(group) for variable, group in digits.items()}
         products: list[tuple[Axis, list[Axis]]] = []
         for axis, part in parts.items():
-            digits = [atom for atom, _ in part.sorted_terms if isinstance(atom, Var)]
-            sizes = [digit.extent for digit in digits]
-            if product(sizes) == source.shape[axis] and part == linearize(list(map(Index.of, digits)), sizes):
-                products.append(((source, axis), [(view, variables.index(digit)) for digit in digits]))
-        for own, variable in enumerate(variables):
-            axes = [axis for axis, part in parts.items() if part.variables == {variable}]
-            axes.sort(key=lambda axis: -_place_value(parts[axis]))
-            sizes = [source.shape[axis] for axis in axes]
-            if product(sizes) == variable.extent and linearize([parts[axis] for axis in axes], sizes).atom == variable:
-                products.append(((view, own), [(source, axis) for axis in axes]))
+            part = part.substitute(values)
+            group = [atom for atom, _ in part.sorted_terms if isinstance(atom, Var)]
+            if product(digit.extent for digit in group) == source.shape[axis] and part == _number(group):
+                products.append(((source, axis), [homes[digit] for digit in group]))
+        used = {factor for _, factors in products for factor in factors}
+        for own, group in enumerate(digits.values()):
+            if len(group) > 1 and used.issuperset(factors := [homes[digit] for digit in group]):
+                products.append(((view, own), factors))
         for whole, factors in products:
             if len(factors) == 1:
                 self._join(whole, factors[0])
@@ -112,9 +119,22 @@ def extent_of(axis: Axis) -> Extent:
     return axis[0].shape[axis[1]]
 
 
-def _place_value(digit: Index) -> int:
-    """d in `x // d % m`."""
-    atom = digit.atom
-    if isinstance(atom, Remainder):
-        atom = atom.dividend.atom
-    return greatest(atom.divisor) if isinstance(atom, Quotient) else 1
+def _digits(variable: Var, parts: Iterable[Index]) -> list[Var]:
+    """The digits into which `parts` divide `variable`, most significant first; or else the variable itself."""
+    places: set[Extent] = {1, variable.extent}
+    for atom in (atom for part in parts for atom in part.atoms() if isinstance(atom, Division)):
+        inner = atom.dividend.atom
+        if inner == variable:
+            places.add(atom.divisor)
+        elif isinstance(inner, Quotient) and inner.dividend.atom == variable:
+            places.add(product([inner.divisor, atom.divisor]))
+    # Of two places, one divides the other.
+    ordered = sorted(places, key=lambda place: sum(divides(place, other) for other in places))
+    extents = [exact_div(higher, lower) for higher, lower in pairwise(ordered)]
+    if len(extents) < 2 or None in extents or ordered[0] != variable.extent:
+        return [variable]
+    return [Var(f"{variable}_{number}", extent) for number, extent in enumerate(extents)]
+
+
+def _number(digits: Sequence[Var]) -> Index:
+    return linearize(list(map(Index.of, digits)), [digit.extent for digit in digits])

@@ -27,7 +27,7 @@ COUPLED = (
     ("lanes", "cluster"),
     ("unroll", "waves"),
     ("unroll", "threads"),
-    ("prefetch", "slots"),
+    ("prefetch", "headroom"),
 )
 
 

@@ -7,6 +7,8 @@ from autofuse.ir.device import REGISTERS, WARP
 from autofuse.space.dealer import Dealer, size
 from autofuse.space.gpu.vectors import Vectors
 
+HEADROOMS = (16, 24, 32, 48, 64, 255)  # registers beside those that hold data
+RESIDENT_THREADS = 2048
 MOST_ELEMENTS = 320  # unrolled in one thread
 
 
@@ -41,9 +43,16 @@ def place_tensors(dealer: Dealer, vectors: Vectors) -> None:
     if structure.reductions and structure.moved_bytes > dealer.device.cache_bytes // 2:
         _prefetch(dealer)
 
-    if structure.reductions and (blocks := choose.pick("occupancy", (0, 1, 2, 3, 4, 6, 8), 0)):
-        if REGISTERS // (blocks * max(size(*layers.threads), WARP)) < max(steps * vectors.words + 16, 32):
-            raise ScheduleError(f"{blocks} blocks leave each thread too few registers")
+    if structure.reused or layers.serial:
+        _limit_registers(dealer, steps * vectors.words)
+
+
+def _limit_registers(dealer: Dealer, held: int) -> None:
+    """Left alone, the native compiler takes all the registers it can, and then few blocks fit on a multiprocessor."""
+    headroom = dealer.choose.pick("headroom", HEADROOMS, HEADROOMS[-1])
+    threads = -(-size(*dealer.layers.threads) // WARP) * WARP
+    blocks = min(REGISTERS // (threads * (held + headroom)), RESIDENT_THREADS // threads, 32)
+    if headroom < HEADROOMS[-1] and blocks > 1:
         dealer.step("occupy", blocks)
 
 

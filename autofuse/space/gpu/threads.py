@@ -37,7 +37,7 @@ def cover_cache_lines(dealer: Dealer, vectors: Vectors) -> None:
     elif structure.reused:  # a tall tile must stay narrow to fit on the chip
         wanted = min(max(HELD_BYTES // height, LINE // 2), 4 * LINE)
     else:
-        wanted = 4 * LINE if needs_all_blocks(structure, dealer.choose) else LINE
+        wanted = 4 * LINE if needs_all_blocks(structure, dealer.choose) else min(LINE, 8 * run)
     lanes = dealer.choose.number("lanes", (1, 2, 4, 8, 16, 32, 64, 128, 256), wanted / run)
     for loop in faster:
         if not dealer.is_outer(loop) and (loop not in spread or size(loop) > WARP):
@@ -75,7 +75,9 @@ def _spread(dealer: Dealer, vectors: Vectors) -> int:
     block = choose.number("threads", BLOCKS, _ideal_block(dealer, wanted, is_divided))
     cluster = 1
     if dealer.device.max_cluster > 1 and steps * lanes >= 512 and not is_divided and not vectors.staged:
-        needed = wanted / block if structure.reused else min(wanted / block, 2 * dealer.device.processors / tiles)
+        needed = wanted / block
+        if not structure.reused:  # then a cluster serves only to keep the device busy
+            needed = min(steps * lanes / (16 * block), 2 * dealer.device.processors / tiles)
         sizes = [count for count in (1, 2, 4, 8, 16) if count <= dealer.device.max_cluster]
         cluster = choose.number("cluster", sizes, next_power(needed))
     threads = _in_whole_warps(-(-steps // (slots * cluster)), lanes, block)
@@ -89,7 +91,11 @@ def _spread(dealer: Dealer, vectors: Vectors) -> int:
         if share > 256 // size(*layers.vectors) and choose.choices:
             raise ScheduleError("a thread cannot hold its share of a row")
         dealer.take_each(loops, layers.unrolled)
-    elif share <= room and not is_divided and (share <= slots or (structure.reused and choose.flag("hold", True))):
+    elif (
+        share <= room
+        and not is_divided
+        and (share <= max(slots, 8) or (structure.reused and choose.flag("hold", True)))
+    ):
         dealer.take_each(loops, layers.unrolled)
     else:
         loops = dealer.take_from(loops, min(slots, share, next_power(room + 1) // 2, 8), layers.unrolled)
@@ -122,7 +128,7 @@ def _ideal_slots(dealer: Dealer, vectors: Vectors, steps: int, tiles: int) -> fl
     if structure.reused:  # long rows are packed tight, to fit on the chip
         registers = 32 if steps * lanes * vectors.words <= 32 * 128 * dealer.device.max_cluster else 64
         in_flight = min(max(in_flight, steps * lanes / 128), registers / vectors.words)
-    return min(in_flight, 2 * plenty, steps * lanes / 8)
+    return min(in_flight, 2 * plenty, steps * lanes / 4)
 
 
 def _in_whole_warps(threads: int, lanes: int, block: int) -> int:

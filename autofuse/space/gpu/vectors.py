@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from autofuse.ir.device import WARP
 from autofuse.ir.domain import Access
@@ -33,6 +34,8 @@ def deal_vectors(dealer: Dealer) -> Vectors:
     ideal = MAX_ALIGNMENT // structure.itemsize
     if not structure.reductions:  # too little work to give each multiprocessor a warp of full vectors
         ideal = min(ideal, max(volume(structure.axes) // (WARP * dealer.device.processors), 2))
+    elif dealer.is_outer(fastest):  # or to share a few columns out, even with 16 loads for each thread
+        ideal = min(ideal, volume(structure.axes) // (16 * 256 * dealer.device.processors))
     width = dealer.choose.number("vector", WIDTHS, ideal)
     if width > 1 and dealer.leading(fastest):
         _along_fastest(dealer, vectors, fastest, width)
@@ -55,7 +58,8 @@ def _along_fastest(dealer: Dealer, vectors: Vectors, fastest: Var, width: int) -
     following = dealer.left[1] if len(dealer.left) > 1 and dealer.is_outer(dealer.left[1]) else None
     is_fixed, row_bytes = isinstance(fastest.extent, int), size(fastest) * itemsize
     is_packed = following is not None and is_fixed and dealer.continues(fastest, following, ragged)
-    can_stage = is_packed and len(dealer.left) == 2 and all(_is_plain(dealer, access) for access in ragged)
+    is_dense = is_packed and all(dealer.continues(*pair, ragged) for pair in pairwise(dealer.left))
+    can_stage = is_dense and all(map(dealer.is_outer, dealer.left[1:])) and all(_is_plain(dealer, a) for a in ragged)
     if narrow * itemsize >= 8:
         default = "narrow"
     elif can_stage and row_bytes <= STAGED_ROW and not dealer.structure.crossing:
