@@ -101,7 +101,7 @@ def ls(
 
 @app.command()
 def show(
-    name: Annotated[str | None, Argument(metavar="NAME", help="A shape id, or a workload with one shape.")] = None,
+    name: Annotated[str | None, Argument(metavar="NAME", help="A workload's name, or a shape id from `ls`.")] = None,
     db: Db = None,
     device: Device = "",
     trial: TrialId = None,

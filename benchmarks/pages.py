@@ -41,10 +41,8 @@ def fill(address: str) -> None:
     concrete = concretize(problems[0].graph, problems[0].signature)
     default = propose(concrete, H100)
     steps = default.schedule.to_json()
-    trials = [
-        Trial({name: rng.choice(knob.options) for name, knob in default.knobs.items()}, Status.OK, rng.uniform(12, 60))
-        for _ in range(TRIALS_EACH)
-    ]
+    drawn = ({name: rng.choice(knob.options) for name, knob in default.knobs.items()} for _ in range(TRIALS_EACH))
+    trials = [Trial(choices, Status.OK, rng.uniform(12, 60), "sample", steps) for choices in drawn]
     for each in problems:
         store.add_trials(store.begin_search(each, version), trials, 10.0, "budget")
         store.offer(each, Best(steps, version, trials[0].choices, rng.uniform(11, 20), 20, 11, concrete.moved_bytes))

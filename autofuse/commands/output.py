@@ -52,17 +52,23 @@ def print_table(headings: Sequence[str], cells: Sequence[Sequence[str]]) -> None
             print("\t".join(row))
         return
     columns = {heading: [row[number] for row in rows] for number, heading in enumerate(headings)}
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    # Width is scarce, so a device that every row shares becomes the caption, and an empty column is left out.
-    if len(set(columns.get("device", ()))) == 1:
-        table.caption, table.caption_justify = Text(f"on {columns.pop('device')[0]}", "dim"), "left"
+    # Width is scarce. A device that every row shares becomes the caption, and an empty column is left out.
+    caption = f"on {columns.pop('device')[0]}" if len(set(columns.get("device", ()))) == 1 else ""
     columns = {heading: column for heading, column in columns.items() if any(column)}
+    console = Console()
+    if sum(max(map(len, [heading, *column])) + 2 for heading, column in columns.items()) > console.width:
+        for heading in ("shape", "device"):
+            if {"workload", heading} <= set(columns):
+                pairs = zip(columns["workload"], columns.pop(heading), strict=True)
+                columns["workload"] = [f"{above}\n {below}" for above, below in pairs]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.caption, table.caption_justify = Text(caption, "dim"), "left"
     for heading in columns:
         is_prose = heading in _PROSE
         table.add_column(heading, justify="left" if is_prose else "right", no_wrap=not is_prose, overflow="fold")
     for shown in zip(*columns.values(), strict=True):
         table.add_row(*map(Text, shown))
-    Console().print(table)
+    console.print(table)
 
 
 def print_results(results: Sequence[Result]) -> None:
@@ -81,5 +87,5 @@ def _cells(result: Result) -> list[str]:
         figures.bandwidth(result.gb_per_s),
         figures.percent(result.copy_share),
         str(result.trials),
-        " ".join(mark for mark, applies in (("stale", result.stale), ("missed", result.missed)) if applies),
+        " ".join(result.marks),
     ]

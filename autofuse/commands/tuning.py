@@ -84,5 +84,7 @@ def bench(selection: Selection, trial: int | None, settings: Settings, tolerance
         steps = replay(problem, record).schedule.to_json()
         stored = {shape_id: (problem, Best(steps, "", record.choices, record.time_us))}
     if not stored:
-        raise MissingRecordError(f"{catalog.location} has no schedule to time. Run: autofuse tune workload.py")
+        raise MissingRecordError(
+            f"{catalog.location} has no schedule to time for these shapes. Run: autofuse tune workload.py"
+        )
     return run_bench(stored, settings, tolerance, as_json)

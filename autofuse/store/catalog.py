@@ -116,6 +116,11 @@ class Result:
     def has_schedule(self) -> bool:
         return self.compiler_version is not None
 
+    @property
+    def marks(self) -> list[str]:
+        marks = {"stale": self.stale, "missed": self.missed, "untuned": not (self.has_schedule or self.missed)}
+        return [mark for mark, applies in marks.items() if applies]
+
 
 @dataclass(frozen=True)
 class Totals:

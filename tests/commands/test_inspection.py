@@ -67,6 +67,12 @@ def test_names_cannot_steer_the_terminal(autofuse, monkeypatch, on_terminal):
     assert r"[red]a\x1b[2J\tb" in autofuse("ls").out
 
 
+def test_on_a_narrow_terminal_the_shape_goes_under_the_name(autofuse, filled, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "80")
+    assert "float32[4096, 256]" in map(str.strip, autofuse("ls", "centre").out.splitlines())
+
+
 def test_with_no_database_commands_say_so_and_create_none(autofuse, private_database):
     assert autofuse("ls") == (0, "", f"Nothing is tuned yet in {private_database}. Run: autofuse tune workload.py\n")
     assert listed(autofuse) == []
@@ -82,7 +88,7 @@ def test_with_no_database_commands_say_so_and_create_none(autofuse, private_data
 
 
 def test_show_prints_each_part(autofuse, filled):
-    everything = json.loads(autofuse("show", 1, "--json").out)
+    [everything] = json.loads(autofuse("show", 1, "--json").out)
     assert everything["record"]["time_us"] == 10.0
     assert everything["launches"][0]["blocks"] > 0
     for part, sign in {"graph": "subtract(", "schedule": ".bind(", "loop_nest": "for ", "source": "__global__"}.items():
@@ -103,8 +109,11 @@ def test_show_takes_trials_and_the_default(autofuse, filled):
     assert "belongs to shape 1" in autofuse("show", 2, "--trial", 3).err
 
 
-def test_show_lists_the_shapes_of_an_ambiguous_name(autofuse, filled):
-    ran = autofuse("show", "centre")
+def test_show_takes_every_shape_of_a_name_but_a_standalone_file_only_one(autofuse, filled):
+    assert [each["result"]["shape_id"] for each in json.loads(autofuse("show", "centre", "--json").out)] == [1, 2, 4]
+    assert autofuse("show", "centre", "--source").out.count("// centre(") == 3
+    assert "# default schedule (missed)\n" in autofuse("show", "centre").out
+    ran = autofuse("show", "centre", "--standalone")
     assert (ran.status, ran.out) == (1, "")
     assert "has 3 shapes" in ran.err
     assert "float32[4096, 256]" in ran.err
