@@ -1,12 +1,13 @@
-"""Draws the results of benchmarks.gpu for the docs: python -m benchmarks.chart results.json docs/suite.svg"""
+"""Draws the results of benchmarks.gpu with Matplotlib: python -m benchmarks.chart results.json docs/suite.svg"""
 
 import argparse
-import json
 from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
+
+from benchmarks import report
 
 SERIES = {
     "inductor": {"label": "torch.compile", "color": "#e8710a", "marker": "s", "s": 26},
@@ -42,11 +43,11 @@ def draw(results: dict) -> Figure:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path)
+    parser.add_argument("results", type=Path, nargs="+")
     parser.add_argument("picture", type=Path, help="an .svg or .png file")
     options = parser.parse_args()
     with rc_context({"font.size": 9, "svg.hashsalt": "autofuse"}):
-        draw(json.loads(options.results.read_text())).savefig(options.picture, dpi=150, metadata={"Date": None})
+        draw(report.read(options.results)).savefig(options.picture, dpi=150, metadata={"Date": None})
 
 
 if __name__ == "__main__":

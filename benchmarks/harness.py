@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import pkgutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import autofuse as af
+from benchmarks import report
 from benchmarks.cases import select
 from benchmarks.suite import Case
 
@@ -104,15 +104,19 @@ class Worker:
 
 
 class Table:
-    """Prints Markdown a row at a time. `columns` maps each heading to a key of the rows, or a function of one."""
+    """Prints Markdown a row at a time, and saves it for `report`.
+
+    `columns` maps each heading to a key of the rows, or to a function of a row. The latter get geometric means.
+    """
 
     def __init__(self, title: str, columns: dict[str, Any], path: Path | None, **facts: Any) -> None:
         self.rows: dict[str, dict[str, Any]] = {}
         self.failed: list[str] = []
-        self._columns, self._path, self._facts = columns, path, facts
-        print("", ", ".join(f"{name}: {value}" for name, value in facts.items()), "", sep="\n")
-        _print_row([title, *columns])
-        _print_row(["---", *["---:"] * len(columns)])
+        self._computed = {heading: column for heading, column in columns.items() if callable(column)}
+        keys = {heading: heading if callable(column) else column for heading, column in columns.items()}
+        layout = {"title": title, "columns": keys, "means": list(self._computed), "groups": {}, "rows": self.rows}
+        self._results, self._path = facts | layout, path
+        self._emit(report.heading(self._results))
 
     def measure(self, name: str, function: Callable[..., dict[str, Any]], *arguments: Any) -> None:
         """Adds the row that `function` returns. One that raises, or has a "problem", fails without ending the run."""
@@ -121,31 +125,24 @@ class Table:
         except Exception as error:
             traceback.print_exc()
             row = {"problem": repr(error)[:200]}
+        for heading, column in self._computed.items():
+            with contextlib.suppress(KeyError):
+                row[heading] = column(row)
         self.rows[name] = row
         if row.get("problem"):
             self.failed.append(name)
-        _print_row([name + (f" (FAILED: {row['problem']})" if row.get("problem") else ""), *self._cells(row)])
-        if self._path:
-            self._path.write_text(json.dumps({**self._facts, "rows": self.rows}, indent=1) + "\n")
+        self._emit(report.row_line(self._results, name))
 
     def summarize(self, label: str, names: Iterable[str]) -> None:
-        """Prints the geometric mean of each computed column, if every one of the named rows has it."""
-        rows = [self.rows.get(name, {}) for name in names]
-        means = []
-        for column in self._columns.values():
-            values = [_value(column, row) for row in rows] if callable(column) else [None]
-            is_whole = all(isinstance(value, float) for value in values)
-            means.append(f"**{statistics.geometric_mean(values):.2f}**" if is_whole else "")
-        if any(means):
-            _print_row([f"**{label}, geometric mean**", *means])
+        """Prints the geometric means over the named rows."""
+        self._results["groups"][label] = list(names)
+        self._emit(report.mean_line(self._results, label))
 
-    def _cells(self, row: dict[str, Any]) -> list[str]:
-        cells = []
-        for column in self._columns.values():
-            value = _value(column, row)
-            digits = 2 if callable(column) or (isinstance(value, float) and value < 1) else 1
-            cells.append("" if value is None else f"{value:.{digits}f}" if isinstance(value, float) else str(value))
-        return cells
+    def _emit(self, text: str) -> None:
+        if text:
+            print(text, flush=True)
+        if self._path:
+            self._path.write_text(json.dumps(self._results, indent=1) + "\n")
 
 
 def ratio(numerator: str, denominator: str) -> Callable[[dict[str, Any]], float]:
@@ -154,14 +151,3 @@ def ratio(numerator: str, denominator: str) -> Callable[[dict[str, Any]], float]
 
 def _call(function: str, *arguments: Any) -> Any:
     return pkgutil.resolve_name(function)(*arguments)
-
-
-def _value(column: Any, row: dict[str, Any]) -> Any:
-    try:
-        return column(row) if callable(column) else row[column]
-    except KeyError:
-        return None
-
-
-def _print_row(cells: list[str]) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)

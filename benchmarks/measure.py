@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from autofuse.api.pytorch.backend import compile_graph
 from benchmarks import peers
 from benchmarks.cases import select
 from benchmarks.harness import use_database, workload
@@ -32,7 +33,7 @@ def measure(name: str, databases: dict[str, str], rivals: list[str]) -> dict[str
     expected = reference(case, sets[0])
     for contender, database in databases.items():
         use_database(database)
-        function = peers.compiled(case, backend="autofuse") if contender == "backend" else workload(case)
+        function = peers.compiled(case, backend=compile_graph) if contender == "backend" else workload(case)
         results = function(*sets[0])
         problems += [f"{contender}: {text}" for text in differences(results, expected)]
         if contender != "backend":

@@ -4,7 +4,6 @@
 AF_INLINE char* af_shared_memory() { return (char*)machine::shared_memory(); }
 AF_INLINE void af_assume(bool fact, CALLER) { if (!fact) machine::fail("kernel.cu:%d: an assumed fact is false", line); }
 AF_INLINE void af_barrier(CALLER) { machine::block_barrier(line); }
-AF_INLINE uint32_t af_shuffle_word(uint32_t word, int lane, CALLER) { return __shfl_sync(~0u, word, lane, 32, line); }
 AF_INLINE uint32_t af_shuffle_xor_word(uint32_t word, int mask, CALLER) { return __shfl_xor_sync(~0u, word, mask, 32, line); }
 AF_INLINE void af_pin(uint32_t&) {}
 
@@ -23,6 +22,7 @@ AF_INLINE void af_prefetch(const void* address) { machine::check_inside(address,
 AF_INLINE float af_flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
 AF_INLINE float af_approx_exp2(float x) { return af_flushed(exp2f(af_flushed(x))); }
 AF_INLINE float af_approx_reciprocal(float x) { return af_flushed(1 / af_flushed(x)); }
+AF_INLINE float af_approx_sqrt(float x) { return sqrtf(x); }
 AF_INLINE float af_approx_rsqrt(float x) { return rsqrtf(af_flushed(x)); }
 
 // On the device, NaN wins and comes out positive, and -0 is less than +0.
@@ -45,4 +45,3 @@ AF_INLINE void af_cluster_barrier(CALLER) { machine::cluster_arrive(true), machi
 AF_INLINE void af_open_mailbox(uint64_t* mailbox, CALLER) { *mailbox = 0, machine::open_mailbox(mailbox, line); }
 AF_INLINE void af_send_word(uint32_t* place, int rank, uint64_t* mailbox, uint32_t word, CALLER) { machine::send_word(place, rank, mailbox, word, line); }
 AF_INLINE void af_receive(uint64_t* mailbox, int bytes, uint32_t phase, CALLER) { machine::receive(mailbox, bytes, phase, line); }
-template <class T> AF_INLINE void af_send(T* place, int rank, T value) { *(T*)machine::in_block(place, rank) = value; }

@@ -140,7 +140,8 @@ class _Writer:
         options += [("jump", form) for form in ("{} > 0", "np.floor({})", "np.sign({})", "{} // 2", "np.rint({})")]
         if self.is_float(x):
             options += [("smooth", form) for form in ("np.exp({})", "np.tanh({})", "{} * 0.3", "{} / 3", "np.sin({})")]
-            options += [("pole", form) for form in ("np.sqrt({})", "np.log({})", "1 / {}")]
+            options += [("smooth", form) for form in ("1 / (1 + np.exp(-{}))", "{} ** 3")]
+            options += [("pole", form) for form in ("np.sqrt({})", "np.log({})", "1 / {}", "1 / np.sqrt({})")]
         rule, form = self.random.choice(options)
         self.add(rule, form.format(x))
 
@@ -234,6 +235,42 @@ class _Writer:
         below, shape[axis] = shape[axis], self.random.choice(SHORT)
         function, shape = self.random.choice([("take", shape[axis : axis + 1]), ("take_along_axis", shape)])
         self.add("move", f"np.{function}({x}, {self.argument(dtype, shape, below)}, axis={axis})")
+
+    def write_product(self, x):
+        """A small matrix product: one reduction over a broadcast."""
+        x = self.floating(x)
+        other = self.argument(self.tensors[x].dtype.name, [self.shape(x)[-1], self.random.choice(SHORT)])
+        self.add("sum", f"{self.add('arithmetic', f'{x}[..., None] * {other}')}.sum(axis=-2)")
+
+    def write_scan(self, x):
+        self.add("sum", f"np.cumsum({x}, axis={self.axis(x)})")
+
+    def write_gradient(self, x):
+        """Reductions along and across one axis, as in a normalization's backward pass."""
+        x = self.floating(x)
+        y = self.add("arithmetic", f"{x} * {self.partner(x, self.shape(x))}")
+        along = self.axes(y)
+        self.add("sum", f"{y}.sum(axis={tuple(axis for axis in range(len(self.shape(y))) if axis not in along)})")
+        self.add("arithmetic", f"{x} - {self.add('sum', f'{y}.mean(axis={along}, keepdims=True)')}")
+
+    def write_unit_axis(self, x):
+        """An axis that has size 1 only by arithmetic, and then broadcasts."""
+        axis, shape = self.axis(x), self.shape(x)
+        part = self.random.choice([f"{shape[axis] - 1}:", ":1", f"::{shape[axis]}", "-1:"])
+        row = self.add("move", f"{x}[{':, ' * axis}{part}]")
+        self.add("arithmetic", f"{x} + {row}")
+
+    def write_rotation(self, x):
+        axis = self.axis(x)
+        half = f"{x}.shape[{axis}] // 2"
+        low, high = (self.add("move", f"{x}[{':, ' * axis}{part}]") for part in (f":{half}", f"{half}:"))
+        self.add("arithmetic", f"{x} * {self.add('move', f'np.concatenate([{high}, {low}], axis={axis})')}")
+
+    def write_tiling(self, x):
+        form = self.random.choice(
+            ["np.tile({}, (2, 1))", "np.tile({}, 3)", "np.diagonal({}, 1, -2, -1)", "np.triu({})"]
+        )
+        self.add("move", form.format(x))
 
 
 WEIGHTS = {"unary": 3, "binary": 5, "reduction": 5, "softmax": 2, "normalization": 2, "reshape": 2, "slice": 2}

@@ -4,3 +4,35 @@ from tests.fuzz.arguments import Argument
 from tests.fuzz.functions import Function
 from tests.fuzz.reference import Line
 from tests.fuzz.trials import Trial
+
+RIGHT = {
+    "an extent that works out to 1 broadcasts": Trial(
+        Function(
+            (Argument("int64", (2, 3, 1)), Argument("int64", (3, 1))),
+            (
+                Line("t0", "arithmetic", "t0 = x0[..., None, :] - x1"),
+                Line("t1", "cast", "t1 = t0.astype('float32')"),
+                Line("t2", "variance", "t2 = t1.var(axis=(0, 1), keepdims=False)"),
+                Line("t3", "move", "t3 = t2.reshape(*t2.shape[:0], -1, 3, *t2.shape[2:])"),
+                Line("t4", "arithmetic", "t4 = t3 + t2"),
+            ),
+            ("t4",),
+        ),
+        "turing",
+    ),
+    "cutting ends at a reduction over a unit axis": Trial(
+        Function(
+            (Argument("float64", (64, 1)), Argument("int64", (33,), order=(0,), below=64)),
+            (
+                Line("t0", "move", "t0 = x0"),
+                Line("t1", "cast", "t1 = t0.astype('int32')"),
+                Line("t2", "move", "t2 = t1"),
+                Line("t3", "jump", "t3 = t2.prod(axis=(1,), keepdims=True)"),
+                Line("t4", "extremum", "t4 = t3.max(axis=(0,), keepdims=True)"),
+            ),
+            ("t4",),
+        ),
+        "cpu",
+        choices={},
+    ),
+}

@@ -76,7 +76,7 @@ def from_primitives(draft):
 
 def from_both(draft):
     draft.turn_knobs()
-    draft.attempt([_reorder, _reverse, _compute_at, _cache, _share, _stream], draft.random.randint(1, 4))
+    draft.attempt([_reorder, _reverse, _compute_at, _cache, _share, _stream, _prefetch], draft.random.randint(1, 4))
 
 
 class _Dice:
@@ -180,6 +180,14 @@ def _stream(s):
     s.stream(s.in_memory())
 
 
+def _prefetch(s):
+    s.prefetch(s.in_memory(), s.pick(s.loops()), s.pick([1, 2, 5]))
+
+
+def _occupy(s):
+    s.occupy(s.pick([1, 2, 4]))
+
+
 def _rfactor(s):
     reduction, memory = s.pick(s.kernel.reductions), s.pick(["register", "global"])
     loop = s.pick(loop.name for loop in s.kernel.nest.loops if s.kernel.folds(reduction, loop))
@@ -204,6 +212,6 @@ def _merge_reductions(s):
 GRAPH_MOVES = (_merge_reductions, _merge_reductions, _cut, _separate)
 LOOP_MOVES = (
     *(_split, _merge, _reorder, _grid, _threads, _vectorize, _compute_at, _cache, _rfactor) * 2,
-    *(_threads, _reverse, _cluster, _window, _unroll, _share, _stream),
+    *(_threads, _reverse, _cluster, _window, _unroll, _share, _stream, _prefetch, _occupy),
 )
 STYLES = (from_the_space, from_primitives, from_the_space, from_primitives, from_both)

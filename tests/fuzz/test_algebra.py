@@ -70,25 +70,25 @@ def check_condition(random):
             assert claim is None or ((world.value(claim, point) >= 0) == expected).all(), context
 
 
-@sample(300)
+@sample(300, shrink=True)
 @given(randoms)
 def test_claims_about_extents_hold(random):
     check_extent(random)
 
 
-@sample(300)
+@sample(300, shrink=True)
 @given(randoms)
 def test_a_simplified_index_keeps_its_values_bounds_factor_and_stride(random):
     check_index(random)
 
 
-@sample(150)
+@sample(150, shrink=True)
 @given(randoms)
 def test_substitution_is_composition(random):
     check_substitution(random)
 
 
-@sample(300)
+@sample(300, shrink=True)
 @given(randoms)
 def test_a_simplified_condition_holds_at_the_same_points(random):
     check_condition(random)

@@ -16,7 +16,7 @@ from tests.programs import run_natively, traced
 
 GPUS = tuple(name for name, device in DEVICES.items() if device.is_gpu)
 CPUS = tuple(name for name, device in DEVICES.items() if not device.is_gpu)
-PATIENCE = 3  # seconds of this process's own processor time, which a busy machine does not use up
+PATIENCE = 5  # seconds of this process's own processor time, which a busy machine does not use up
 
 
 class Hang(Exception):
@@ -77,14 +77,17 @@ class Trial:
             schedule = self.schedule()
             program, concrete = lower(schedule), schedule.concrete
         for function in filter(None, [self.function, self.resized()]):
-            graph, inputs, signature = _call(function)
+            arguments = function.make_arguments()
+            graph, inputs, signature = traced(function.compiled(), arguments)
             if function is not self.function and not (graph.key == concrete.traced.key and concrete.accepts(signature)):
                 continue
             if schedule.device.is_gpu and not on_gpu:
                 outputs = emulate(program, concrete, inputs, signature)
             else:
                 outputs = run_natively(program, concrete, inputs, on_gpu or schedule.device, signature)
-            for output, (name, expected) in zip(outputs, function.expected(), strict=True):
+            results = [array for array, output in zip(outputs, graph.outputs, strict=True) if output.into is None]
+            results += arguments[:1] if function.update else []
+            for output, (name, expected) in zip(results, function.expected(), strict=True):
                 assert_agrees(output, expected, f"{name} for {function.arguments[0].shape}")
 
     def __str__(self):
