@@ -19,9 +19,11 @@ def tune(problems: Sequence[Problem], settings: Settings | None = None) -> list[
     return _tune(problems, (), settings)
 
 
-def tune_model(name: str, fusions: Sequence[tuple[Problem, int]], settings: Settings | None = None) -> list[Outcome]:
+def tune_model(
+    name: str, fusions: Sequence[tuple[Problem, int]], settings: Settings | None = None, other_us: float | None = None
+) -> list[Outcome]:
     """Like `tune`, for fusions that come with their calls in one step. One budget goes where their time goes."""
-    return _tune((), [Model(name, fusions)], settings)
+    return _tune((), [Model(name, fusions, other_us)], settings)
 
 
 def _tune(problems: Sequence[Problem], models: Sequence[Model], settings: Settings | None) -> list[Outcome]:

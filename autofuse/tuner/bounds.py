@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -30,7 +30,7 @@ SUM_ERROR = 32  # relative to the sum of magnitudes
 SMOOTH_WIDTH = 1e-3  # over a narrower interval, a sine's turning point hides within FUNCTION_ERROR
 
 _ROUNDED_ONCE = {"add", "subtract", "multiply", "fma"}
-_QUOTIENTS = {"divide", "quick_divide", "floor_divide", "remainder", "sqrt"}
+_QUOTIENTS = {"divide", "floor_divide", "remainder", "sqrt"}
 _EXACT = {"negative", "absolute", "sign", "maximum", "minimum", "fmax", "fmin", "floor", "ceil", "trunc", "rint"}
 _EXACT |= {"copysign", "nextafter", "fmod", "where", CAST}
 _TURNS_AT_ZERO = {"absolute", "cosh", "hypot", "copysign", "power"}
@@ -60,14 +60,14 @@ def is_outside(values: Array, low: Array, high: Array) -> Array:
 
 def rehearsals(graphs: Sequence[Graph], xp: Any) -> Iterator[Callable[[], object]]:
     """Tiny, independent computations that use the kernels that `enclose` will, so that CuPy can compile in parallel."""
-    x = xp.asarray(np.ones(2))
+    x, mask = xp.asarray(np.ones(2)), xp.asarray(np.ones(2, bool))
     yield from (partial(getattr(xp, op), x, x) for op in ("minimum", "maximum", "add"))
     yield partial(xp.ldexp, x, xp.asarray(np.ones(2, np.int32)))
     yield from (partial(getattr(xp, op), x) for op in ("frexp", "rint", "absolute", "isnan"))
     yield partial(rounded, xp, x, DType.FLOAT32)
     yield partial(rounded, xp, x, DType.FLOAT16)
-    yield partial(_widened, xp, x, x, 1e-3, 1e-3)
-    yield partial(_forgotten, xp, (x, x), xp.asarray(np.ones(2, bool)), DType.FLOAT32)
+    yield from (partial(function, x, 1.0) for function in (xp.multiply, xp.subtract, xp.less, xp.greater_equal))
+    yield from (partial(xp.where, mask, *ends) for ends in ((x, x), (0.0, x), (0.0, 1.0)))
     for rank in range(1, 5):
         block = xp.asarray(np.ones((3,) * rank))[(slice(None, None, 2),) * rank]
         yield partial(xp.ascontiguousarray, block)
@@ -124,7 +124,10 @@ class _IntervalEvaluator(Evaluator):
             probes = [tuple(x.astype(np.float64, copy=False) for x in operands[0])]
             if node.dtype.itemsize < 4 and node.operands[0].dtype.compute is not DType.FLOAT32:
                 probes = [_with_rounding(xp, probes[0][0], probes[0][-1], node.dtype)]
-        corners = [self.operate(node, *corner) for corner in itertools.product(*probes)]
+        points: Iterable[tuple[Array, ...]] = itertools.product(*probes)
+        if node.op == "multiply" and node.operands[0] is node.operands[1] and len(probes[0]) > 1:
+            points = ((x, x) for x in (*probes[0], _nearest_zero(xp, probes[0])))  # a square is never negative
+        corners = [self.operate(node, *point) for point in points]
         value = (corners[0],) if len(corners) == 1 else (reduce(xp.minimum, corners), reduce(xp.maximum, corners))
         if node.dtype.kind == "f" and node.op not in _EXACT:
             value = _with_rounding(xp, *_widened(xp, value[0], value[-1], *self._error(node)), node.dtype)
@@ -153,7 +156,7 @@ class _IntervalEvaluator(Evaluator):
             return
         if is_float and (node.dtype.kind != "f" or op in ("fmax", "fmin", "copysign", "power", "hypot")):
             yield from (xp.isnan(end) for x in inexact for end in x)  # these can turn NaN into a number
-        if op in ("divide", "quick_divide", "floor_divide", "remainder", "fmod") and len(last) > 1:
+        if op in ("divide", "floor_divide", "remainder", "fmod") and len(last) > 1:
             yield _spans_zero(last)
         if op == "power" and len(first) > 1:
             yield _spans_zero(first) & (last[0] < 0)
@@ -224,7 +227,11 @@ def _widened(xp: Any, low: Array, high: Array, relative: float, absolute: float)
     if relative:  # by multiplying, which leaves an infinity as it is
         low = xp.minimum(low * (1 - relative), low * (1 + relative))
         high = xp.maximum(high * (1 - relative), high * (1 + relative))
-    return (low - absolute, high + absolute) if absolute else (low, high)
+    if not absolute:
+        return low, high
+    # Underflow loses a value's size but not its sign, so a later root or logarithm stays defined.
+    floor, ceiling = xp.where(low >= 0, 0.0, -math.inf), xp.where(high < 0, 0.0, math.inf)
+    return xp.maximum(low - absolute, floor), xp.minimum(high + absolute, ceiling)
 
 
 def _with_rounding(xp: Any, low: Array, high: Array, dtype: DType) -> Value:

@@ -18,12 +18,11 @@ from autofuse.runtime.cpu import CpuModule
 from autofuse.runtime.devices import cpu_device
 from autofuse.runtime.modules import pack_words
 from autofuse.tuner.bounds import is_outside
-from autofuse.tuner.machine import Launch, Mismatch, Span, Stopwatch
+from autofuse.tuner.machine import Copy, Launch, Mismatch, Span, Stopwatch
 
 SAMPLE_US = 2000
 MAX_RING_BYTES = 512 * 2**20  # a virtual machine reports the cache of its whole host
 MAX_RING_LENGTH = 4096
-THREADED_COPY_BYTES = 2**17
 
 # It inverts, so that the compiler cannot call memcpy, whose non-temporal stores no generated kernel has.
 COPY_SOURCE = """
@@ -44,7 +43,8 @@ class CpuMachine:
         self.device = replace(cpu_device(), processors=threads)
         self.xp = np
         self.queue = threads
-        self._copy = CpuModule(compile_c(COPY_SOURCE, ()))
+        self.copies: Sequence[Copy] = [partial(self._copy, count) for count in {1, threads}]
+        self._copier = CpuModule(compile_c(COPY_SOURCE, ()))
 
     def expect(self, graphs: Sequence[Graph]) -> None:
         """NumPy compiles nothing."""
@@ -61,9 +61,8 @@ class CpuMachine:
     def ring_length(self, set_bytes: int) -> int:
         return min(min(2 * self.device.cache_bytes, MAX_RING_BYTES) // set_bytes + 1, MAX_RING_LENGTH)
 
-    def copy(self, source: int, destination: int, size: int) -> Launch:
-        threads = self.queue if size >= THREADED_COPY_BYTES else 1
-        return partial(self._copy.launch, pack_words([source, destination, size]), (), threads)
+    def _copy(self, threads: int, source: int, destination: int, size: int) -> Launch:
+        return partial(self._copier.launch, pack_words([source, destination, size]), (), threads)
 
     def time_once(self, launch: Launch) -> float:
         start = time.perf_counter_ns()

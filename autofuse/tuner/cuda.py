@@ -16,7 +16,7 @@ from autofuse.ir.reference import Array
 from autofuse.runtime.cuda import driver_api
 from autofuse.runtime.devices import detect_device
 from autofuse.tuner.bounds import rehearsals
-from autofuse.tuner.machine import Launch, Mismatch, Span, Stopwatch
+from autofuse.tuner.machine import Copy, Launch, Mismatch, Span, Stopwatch
 
 RING_CACHES = 8  # a set's turn comes again after this many times the L2's size has passed through
 SAMPLE_BYTES = 1.5e9  # one sample moves about this much...
@@ -107,7 +107,8 @@ class CudaMachine:
         self.queue = int(self._stream.ptr)
         self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
         module = cupy.RawModule(code=SOURCE)
-        self._scan, self._copy = module.get_function("scan"), module.get_function("plain_copy")
+        self._scan, self._copier = module.get_function("scan"), module.get_function("plain_copy")
+        self.copies: Sequence[Copy] = [self._copy]
         self._decoded = {dtype: cupy.asarray(_every_value(dtype)) for dtype in DType if dtype.compute is not dtype}
         self._evictor = cupy.zeros(4 * self.device.cache_bytes, np.uint8)
         self._rehearsals: list[Future[object]] = []
@@ -129,9 +130,9 @@ class CudaMachine:
     def ring_length(self, set_bytes: int) -> int:
         return min(RING_CACHES * self.device.cache_bytes // set_bytes + 2, MAX_LAUNCHES + MAX_WARM_UPS)
 
-    def copy(self, source: int, destination: int, size: int) -> Launch:
+    def _copy(self, source: int, destination: int, size: int) -> Launch:
         arguments = (np.uint64(source), np.uint64(destination), np.uint64(size // 16))
-        return partial(self._copy, (-(-size // COPY_BLOCK_BYTES),), (COPY_THREADS,), arguments)
+        return partial(self._copier, (-(-size // COPY_BLOCK_BYTES),), (COPY_THREADS,), arguments)
 
     def time_once(self, launch: Launch) -> float:
         self._start.record(self._stream)
@@ -152,7 +153,7 @@ class CudaMachine:
         try:
             if moved_bytes < self._evictor.size:  # a replay would find the last one's data in the cache
                 half = self._evictor.size // 2
-                self.copy(self.address(self._evictor), self.address(self._evictor) + half, half)()
+                self._copy(self.address(self._evictor), self.address(self._evictor) + half, half)()
             for _ in range(warm_ups):
                 next(launches)()
             self._record_in_graph(self._start)

@@ -12,7 +12,6 @@ from autofuse.store.store import Store
 from autofuse.tuner.problem import Outcome, Problem, Settings, State
 
 VERSION = str(codegen.VERSION)
-FRUITLESS = (Status.ILLEGAL, Status.DUPLICATE, Status.LOST)  # these do not count as trials
 _FINISHED = (State.BUDGET, State.TRIALS, State.COPY_SPEED, State.EXHAUSTED)
 
 
@@ -49,7 +48,7 @@ class History:
     @property
     def programs(self) -> set[str]:
         """What has counted as a trial. Timing a program again does not."""
-        return {identity(trial) for trial in self.trials if trial.status not in FRUITLESS}
+        return {identity(trial) for trial in self.trials if counts(trial)}
 
     def skipped(self, problem: Problem, device: Device, settings: Settings) -> Outcome | None:
         """The stored result, if the last search finished and the settings ask for no more than it was given."""
@@ -69,6 +68,10 @@ class History:
             return None
         times = best.default_us, best.time_us, best.copy_us
         return Outcome(problem, device, State.SKIPPED, *times, best.moved_bytes, best.choices, progress=1.0)
+
+
+def counts(trial: Trial) -> bool:
+    return not trial.status.is_skipped and trial.status is not Status.LOST
 
 
 def identity(trial: Trial) -> str:

@@ -12,6 +12,8 @@ from autofuse.ir.graph import Graph
 from autofuse.ir.reference import Array
 
 Launch = Callable[[], object]
+Copy = Callable[[int, int, int], Launch]
+"""A plain kernel. It takes the addresses of a source and a destination, and their size, a multiple of 16 bytes."""
 Stopwatch = Callable[[], float]
 """Each call takes one sample: the microseconds of one launch."""
 
@@ -41,6 +43,7 @@ class Machine(Protocol):
     xp: Any
     queue: int  # what a module launches on: a stream, or a number of threads
     noise: float  # one sample may be this many times too slow
+    copies: Sequence[Copy]  # the fastest of them is the floor
 
     def expect(self, graphs: Sequence[Graph]) -> None:
         """Gets ready, in the background, to evaluate the references of these graphs."""
@@ -54,9 +57,6 @@ class Machine(Protocol):
 
     def ring_length(self, set_bytes: int) -> int:
         """How many sets of arguments to take turns with, so that none is still in the cache when its turn comes."""
-
-    def copy(self, source: int, destination: int, size: int) -> Launch:
-        """The floor: a plain kernel that moves `size` bytes, a multiple of 16, between two addresses."""
 
     def time_once(self, launch: Launch) -> float:
         """Runs to the end. The microseconds include the launch's overhead."""

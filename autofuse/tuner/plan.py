@@ -42,7 +42,7 @@ class Task:
 class _Fusions:
     """One model on one device model."""
 
-    name: str
+    model: Model
     device: Device
     calls: dict[Task, int]
 
@@ -83,14 +83,17 @@ class Plan:
     def save_models(self) -> None:
         for fusions in self._models:
             calls = [(task.problem.on(fusions.device), count) for task, count in fusions.calls.items()]
-            self._store.save_model(fusions.name, fusions.device, calls)
+            fused_us = sum(n * (task.outcome.best_us or 0) for task, n in fusions.calls.items() if task.outcome)
+            other_us = fusions.model.other_us
+            step_us = None if other_us is None else other_us + fused_us
+            self._store.save_model(fusions.model.name, fusions.device, calls, step_us)
 
     def outcomes(self) -> list[Outcome]:
         """The problems in the order given, then each model's fusions, those that take the most time first."""
         outcomes = [replace(task.outcome, problem=problem) for problem, task in self._asked if task.outcome]
         for fusions in self._models:
             own = [
-                replace(task.outcome, model=fusions.name, calls=count)
+                replace(task.outcome, model=fusions.model.name, calls=count)
                 for task, count in fusions.calls.items()
                 if task.outcome
             ]
@@ -111,7 +114,7 @@ class Plan:
         for problem, count in model.fusions:
             task = self._task(problem, device, settings, is_survey=is_budgeted)
             calls[task] = calls.get(task, 0) + count
-        return _Fusions(model.name, device, calls)
+        return _Fusions(model, device, calls)
 
     def _divide_budget(self, fusions: _Fusions) -> None:
         savings = {

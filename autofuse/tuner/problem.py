@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from autofuse.errors import AutofuseError
 from autofuse.store import records
+from autofuse.store.labels import shape_label
 from autofuse.store.records import Choices, Trial
 
 if TYPE_CHECKING:
@@ -54,9 +55,7 @@ class Problem:
 
     @property
     def shapes(self) -> str:
-        """Each distinct argument shape, for display."""
-        pairs = zip(self.graph.arrays, self.signature.layouts, strict=True)
-        return " ".join(dict.fromkeys(f"{node.dtype}[{','.join(map(str, layout.shape))}]" for node, layout in pairs))
+        return shape_label(self.graph, self.signature)
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,7 @@ class Model:
 
     name: str
     fusions: Sequence[tuple[Problem, int]]
+    other_us: float | None = None  # what the step spends outside its fusions, if that was measured
 
 
 @dataclass(frozen=True)

@@ -27,14 +27,15 @@ from autofuse.runtime.modules import Module, pack_words
 from autofuse.store.records import Status
 from autofuse.tuner.bounds import enclose
 from autofuse.tuner.inputs import random_block, scalar_for, tile
-from autofuse.tuner.machine import Launch, Machine, Mismatch, Span, Stopwatch
+from autofuse.tuner.machine import Copy, Launch, Machine, Mismatch, Span, Stopwatch
 from autofuse.tuner.problem import Problem, TuningError
 
 GUARD_BYTES = 4096
 ALIGNMENT = 512  # what allocators give, and what keeps a row from straddling more cache lines than it must
 POISON = 0xFF  # NaN in every float type. It also surrounds inputs, so that reading past one spoils the result
 FENCE = 0xA5  # surrounds outputs. It differs from POISON, so that copying past both ends shows
-MILD_FLOATS = (0.1, 0.9)  # for functions, such as log, that mostly give NaN on normal inputs
+FLOAT_RANGES = (None, (0.1, 0.9), (1.1, 2.0))  # tried in turn, for functions that mostly give NaN on normal inputs
+SAMPLE_RUN = 4096
 COPY_SAMPLES = 7
 
 
@@ -110,8 +111,12 @@ class Rig:
         ring = self._allocate(machine.ring_length(2 * step) * 2 * step)
         tile(self._xp, ring, np.random.default_rng(0).integers(256, size=2**16, dtype=np.uint8))
         sources = itertools.cycle(range(machine.address(ring), machine.address(ring) + ring.size, 2 * step))
-        stopwatch = machine.stopwatch((machine.copy(source, source + step, half) for source in sources), 2 * half)
-        return statistics.median(stopwatch() for _ in range(COPY_SAMPLES))
+
+        def time_us(copy: Copy) -> float:
+            stopwatch = machine.stopwatch((copy(source, source + step, half) for source in sources), 2 * half)
+            return statistics.median(stopwatch() for _ in range(COPY_SAMPLES))
+
+        return min(map(time_us, machine.copies))
 
     def scratch(self, binding: Binding) -> Array:
         """Poisoned scratch memory between guard bands."""
@@ -175,20 +180,31 @@ class Rig:
 
     def _checkable_bounds(self) -> dict[str, tuple[Array, Array]]:
         """Fills the pristine set, and returns the bounds of the outputs by the names of their slots."""
-        for floats in (None, MILD_FLOATS):
-            self._floats = floats
-            self._fill_pristine()
-            try:
-                bounds = enclose(self.problem.graph, self.problem.signature, self.arguments(), self._xp)
-            except IndexError as error:
-                raise TuningError(f"On random inputs, {error}. Give the index argument a `between` range.") from None
-            samples = [self._machine.to_host(low.reshape(-1)[: 2**16]) for low, _ in bounds if low.size]
-            unknown = [float(np.mean(sample != sample)) for sample in samples]
-            if max(unknown, default=0) < 1 / 4:
+        unknown: dict[tuple[float, float] | None, float] = {}
+        for floats in FLOAT_RANGES:
+            bounds = self._bounds_for(floats)
+            unknown[floats] = max((self._unknown_share(low) for low, _ in bounds if low.size), default=0)
+            if unknown[floats] < 1 / 4 or not self._inputs:
                 break
-        if self._inputs and min(unknown, default=0) == 1:
-            raise TuningError("On random inputs every result is NaN. Give the arguments `between` ranges.")
+        else:
+            if min(unknown.values()) == 1:
+                raise TuningError("On random inputs a whole result is NaN. Give the arguments `between` ranges.")
+            bounds = self._bounds_for(min(unknown, key=unknown.__getitem__))
         return {slot.name: pair for slot, pair in zip(self._outputs, bounds, strict=True)}
+
+    def _bounds_for(self, floats: tuple[float, float] | None) -> list[tuple[Array, Array]]:
+        self._floats = floats
+        self._fill_pristine()
+        try:
+            return enclose(self.problem.graph, self.problem.signature, self.arguments(), self._xp)
+        except IndexError as error:
+            raise TuningError(f"On random inputs, {error}. Give the index argument a `between` range.") from None
+
+    def _unknown_share(self, bound: Array) -> float:
+        flat = bound.reshape(-1)
+        runs = [flat[start : start + SAMPLE_RUN] for start in range(0, flat.size, max(flat.size // 8, SAMPLE_RUN))]
+        sample = np.concatenate([self._machine.to_host(run) for run in runs])
+        return float(np.mean(sample != sample))
 
     def _fill_pristine(self) -> None:
         memory = self._pristine

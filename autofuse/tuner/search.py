@@ -15,7 +15,7 @@ from autofuse.store.records import Best, Choices, Status, Trial
 from autofuse.store.store import Store
 from autofuse.tuner import builder
 from autofuse.tuner.builder import Build
-from autofuse.tuner.history import FRUITLESS, VERSION, History, identity
+from autofuse.tuner.history import VERSION, History, counts, identity
 from autofuse.tuner.problem import Outcome, Problem, Settings, State, TuningError
 from autofuse.tuner.runner import ROUNDS, Floor, Measurement
 from autofuse.tuner.station import Fault, Lease, Station
@@ -248,7 +248,7 @@ class Search:
         self._trials.append(
             Trial(build.choices, result.status, result.time_us, phase, build.steps, result.error, **facts)
         )
-        self._streak = self._streak + 1 if result.status in FRUITLESS else 0
+        self._streak = 0 if counts(self._trials[-1]) else self._streak + 1
         if not self._streak and identity(self._trials[-1]) not in self._counted:
             self._counted.add(identity(self._trials[-1]))
             self._distinct += 1

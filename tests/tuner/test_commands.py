@@ -142,7 +142,7 @@ def test_tune_prints_a_table_then_skips_and_bench_finds_a_regression():
     ran = autofuse("tune workload.py --trials 2")
     heading, row = (line.split("\t") for line in ran.stdout.splitlines())
     cells = dict(zip(heading, row, strict=True))
-    assert (cells["workload"], cells["shape"], cells["trials"]) == ("softmax", "float32[64,256]", "2")
+    assert (cells["workload"], cells["shape"], cells["trials"]) == ("softmax", "float32[64, 256]", "2")
     assert all(re.match(r"\d", cells[name]) for name in ("default", "tuned", "GB/s", "of copy"))
     assert (ran.returncode, "error: spectrum" in ran.stderr) == (1, True)
 
@@ -165,7 +165,9 @@ def test_missed_tunes_exactly_the_shapes_that_missed_and_needs_no_file(monkeypat
     monkeypatch.setenv("AUTOFUSE_RECORD_MISSES", "1")
     assert python("-c", call).stdout == "default\n"
     Path("workload.py").rename("hidden")
-    assert [row["shape"] for row in json.loads(autofuse("tune --missed --trials 1 --json").stdout)] == ["float32[5,77]"]
+    assert [row["shape"] for row in json.loads(autofuse("tune --missed --trials 1 --json").stdout)] == [
+        "float32[5, 77]"
+    ]
     Path("hidden").rename("workload.py")
     assert python("-c", call).stdout == "exact\n"
     assert not Store(None).missed()
@@ -178,7 +180,7 @@ def test_kill_and_ctrl_c_keep_the_trials_free_the_machine_and_resume(private_dat
         assert found
         assert all(address.is_loopback for address in found)
         process.kill()
-        wait_until(lambda: all("agent" in line.split("\0--")[0] for line in members(process.pid).values()), 30)
+        wait_until(lambda: all("Agent" in line for line in members(process.pid).values()), 30)
     kept = store.trials(RECORD, VERSION)
 
     screen, terminal = pty.openpty()

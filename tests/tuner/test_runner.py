@@ -118,6 +118,9 @@ AWKWARD = {
     "no axes": (lambda x, scale: x * scale, af.spec((), "float64"), 2.5),
     "a logarithm with no range given": (lambda x: np.log(x).sum(-1), af.spec((4, 100), "float32")),
     "indices with no range given": (lambda x, i: x[i], af.spec((7, 3), "float32"), af.spec((50,), "int64")),
+    "a root of what may be zero": (lambda x: ((x / 255) ** 2.2).std(), af.spec(2000, "uint8")),
+    "a root of a square": (lambda x: np.sqrt(np.square(x / 3 - x / 3)).sum(), af.spec(50, "float32")),
+    "a domain above one": (lambda x: np.arccosh(x).sum(), af.spec(50, "float32")),
     "a mask": (lambda x, m: (np.where(m, x, -np.inf), m & (x > 0)), af.spec(99, "float32"), af.spec(99, "bool")),
 }
 
@@ -135,7 +138,7 @@ def test_any_strides_and_alignment(bench, layout):
 
 
 def test_inputs_that_check_nothing_are_refused(bench):
-    with pytest.raises(TuningError, match=r"every result is NaN.*between"):
+    with pytest.raises(TuningError, match=r"a whole result is NaN.*between"):
         bench.open(bench.problem(lambda x: np.sqrt(x - 100), af.spec(64, "float32")))
     with pytest.raises(TuningError, match=r"out of range.*between"):
         bench.open(bench.problem(lambda x, i: x[i + 5], af.spec(7, "float32"), af.spec(64, "int32")))
