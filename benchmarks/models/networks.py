@@ -1,11 +1,19 @@
 """The models, built from configuration with random weights and no dropout, and the steps that are measured."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-import transformers
+from transformers import (
+    GPT2Config,
+    GPT2LMHeadModel,
+    LlamaConfig,
+    LlamaForCausalLM,
+    ResNetConfig,
+    ResNetForImageClassification,
+)
 
 Inputs = dict[str, torch.Tensor]
 
@@ -18,30 +26,28 @@ def _tokens(model: Any, batch: int, length: int) -> Inputs:
 def gpt2(is_tiny: bool) -> tuple[torch.nn.Module, Inputs]:
     sizes = {"n_layer": 2, "n_head": 2, "n_embd": 32, "vocab_size": 101, "bos_token_id": 0, "eos_token_id": 0}
     no_dropout = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
-    model = transformers.GPT2LMHeadModel(
-        transformers.GPT2Config(use_cache=False, **no_dropout, **(sizes if is_tiny else {}))
-    )
+    model = GPT2LMHeadModel(GPT2Config(use_cache=False, **no_dropout, **(sizes if is_tiny else {})))
+    model.loss_type = "ForCausalLM"  # or else a warning breaks the graph
     return model, _tokens(model, *((2, 12) if is_tiny else (8, 1024)))
 
 
 def llama(is_tiny: bool) -> tuple[torch.nn.Module, Inputs]:
     names = "num_hidden_layers hidden_size intermediate_size num_attention_heads num_key_value_heads vocab_size"
     sizes = (2, 32, 48, 4, 2, 96) if is_tiny else (8, 1024, 2816, 16, 4, 32000)
-    config = transformers.LlamaConfig(use_cache=False, **dict(zip(names.split(), sizes, strict=True)))
-    model = transformers.LlamaForCausalLM(config)
+    config = LlamaConfig(use_cache=False, **dict(zip(names.split(), sizes, strict=True)))
+    model = LlamaForCausalLM(config)
     return model, _tokens(model, *((2, 12) if is_tiny else (8, 1024)))
 
 
 def resnet50(is_tiny: bool) -> tuple[torch.nn.Module, Inputs]:
     sizes = {"depths": [2, 1], "hidden_sizes": [16, 32], "embedding_size": 8} if is_tiny else {}
-    model = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000, **sizes))
+    model = ResNetForImageClassification(ResNetConfig(num_labels=1000, **sizes))
     batch, side = (4, 24) if is_tiny else (64, 224)
     images = torch.randn(batch, 3, side, side).contiguous(memory_format=torch.channels_last)
     return model.to(memory_format=torch.channels_last), {"pixel_values": images, "labels": torch.randint(1000, [batch])}
 
 
 NETWORKS = {"gpt2": gpt2, "llama": llama, "resnet50": resnet50}
-TASKS = [f"{network}_{mode}" for mode in ("training", "inference") for network in NETWORKS]
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,10 @@ class Task:
         if is_training:
             output.loss.backward()
         return output.logits.detach()
+
+    def in_float32(self) -> "Task":
+        inputs = {key: x.float() if x.is_floating_point() else x for key, x in self.inputs.items()}
+        return Task(copy.deepcopy(self.model).float(), inputs, None)
 
     def results(self, forward: Callable[..., Any]) -> dict[str, torch.Tensor]:
         """The logits and the gradients of one step."""

@@ -13,8 +13,6 @@ import torch
 from torch._functorch.aot_autograd import aot_function
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from autofuse.frontend.pytorch.decompositions import decompositions
-from autofuse.frontend.pytorch.lowering import LOWERINGS
 from tests.pytorch.watching import TOLERANCES, Watcher, assert_agree, with_gradients
 
 EVERYTHING = os.environ.get("AUTOFUSE_TEST_ALL_OPERATORS") == "1"
@@ -81,7 +79,9 @@ def compare(info, dtype, sample):
 
     def run(function, widen=False):
         tensors = [leaves[position] for position in positions]
-        copies = [x.detach().to(torch.float64 if widen and x.is_floating_point() else x.dtype, copy=True) for x in tensors]
+        copies = [
+            x.detach().to(torch.float64 if widen and x.is_floating_point() else x.dtype, copy=True) for x in tensors
+        ]
         inputs = [copy.requires_grad_(x.requires_grad) for copy, x in zip(copies, tensors, strict=True)]
         return tree_leaves((with_gradients(function, *inputs), inputs))
 

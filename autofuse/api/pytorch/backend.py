@@ -12,13 +12,12 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx.graph import _BoxedCodeGen
 
 from autofuse.errors import AutofuseError
-from autofuse.frontend.pytorch.cleanup import clean
 from autofuse.frontend.pytorch.decompositions import decompositions
 from autofuse.frontend.pytorch.plan import Fusion, Plan, plan
+from autofuse.frontend.pytorch.saving import separate_passes
 from autofuse.ir.device import Device
 from autofuse.ir.graph import Graph
 from autofuse.ir.signature import Layout, Signature
@@ -70,7 +69,7 @@ class Backend:
             "inference_compiler": functools.partial(compile_pass, "inference"),
             "fw_compiler": functools.partial(compile_pass, "forward"),
             "bw_compiler": functools.partial(compile_pass, "backward"),
-            "partition_fn": _separate_passes,
+            "partition_fn": separate_passes,
             "decompositions": decompositions(),
             "keep_inference_input_mutations": True,
         }
@@ -107,11 +106,6 @@ class Backend:
         return result.module.forward
 
 
-def _separate_passes(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
-    clean(joint.graph)
-    return min_cut_rematerialization_partition(joint, inputs, **options)
-
-
 def _named(launcher: Launcher) -> Launcher:
     """FX's generated code calls a function by its name."""
     named = functools.partial(launcher)
@@ -124,8 +118,8 @@ def device_of(fusion: Fusion) -> Device:
 
 
 def _signature(fusion: Fusion) -> Signature:
-    arrays = (example for example in fusion.examples if isinstance(example, Layout))
-    return Signature(tuple(layout_of(*array) for array in arrays), fusion.examples[len(fusion.region.inputs) :])
+    layouts, sizes = fusion.region.signature(fusion.examples)
+    return Signature(tuple(layout_of(*layout) for layout in layouts), sizes)
 
 
 def _trace(fusion: Fusion, traced: Graph, *arguments: Any) -> Graph:
@@ -144,7 +138,9 @@ def describe(kind: str, result: Plan) -> str:
     ]
     for key, fusion in {fusion.key: fusion for fusion in result.fusions}.items():
         pairs = zip(fusion.region.inputs, fusion.examples, strict=False)
-        arrays = ", ".join(f"{argument.dtype}{list(example.shape)}" for argument, example in pairs if argument.is_tensor)
+        arrays = ", ".join(
+            f"{argument.dtype}{list(example.shape)}" for argument, example in pairs if argument.is_tensor
+        )
         lines.append(f"  fused {counts[key]:4} x {' '.join(fusion.operators)} ({arrays})")
     lines += [f"  left  {count:4} x {name}: {reason}" for (name, reason), count in result.left.items()]
     return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -26,8 +27,12 @@ def _alias(call: Call, x: Node) -> Node:
 
 @lowers(aten.view.default, aten._unsafe_view.default, kind=VIEW)
 def _view(call: Call, x: Node, shape: Sequence[Extent]) -> Node:
+    return reshape(call.builder, x, shape)
+
+
+def reshape(builder: Builder, x: Node, shape: Sequence[Extent]) -> Node:
     """Equates each run of old axes with the new axes that it becomes, which keeps symbolic indices simple."""
-    sizes, result = call.builder.sizes, list(shape)
+    sizes, result = builder.sizes, list(shape)
     old_values, new_values = [sizes.value(extent) for extent in x.shape], [sizes.value(extent) for extent in shape]
     if -1 in new_values:
         new_values[new_values.index(-1)] = math.prod(old_values) // -math.prod(new_values)
@@ -37,7 +42,7 @@ def _view(call: Call, x: Node, shape: Sequence[Extent]) -> Node:
             result[shape.index(-1)] = floor_div(sizes.simplify(count), sizes.simplify(known))
         else:
             sizes.equal(count, known)
-    return call.builder.reshape(x, result)
+    return builder.reshape(x, result)
 
 
 def _matching_runs(old: Sequence[int], new: Sequence[int]) -> list[tuple[slice, slice]]:
@@ -45,7 +50,7 @@ def _matching_runs(old: Sequence[int], new: Sequence[int]) -> list[tuple[slice, 
     ends = [{math.prod(shape[:end]): end for end in range(len(shape) + 1)} for shape in (old, new)]
     shared = [count for count in ends[0] if count in ends[1] and 1 < count < math.prod(old)]
     cuts = [(0, 0), *((ends[0][count], ends[1][count]) for count in shared), (len(old), len(new))]
-    return [(slice(a, b), slice(c, d)) for (a, c), (b, d) in zip(cuts, cuts[1:], strict=False)]
+    return [(slice(a, b), slice(c, d)) for (a, c), (b, d) in itertools.pairwise(cuts)]
 
 
 @lowers(aten.permute.default, kind=VIEW)
@@ -86,7 +91,9 @@ def _span(builder: Builder, extent: Extent, start: Extent | None, end: Extent | 
         if isinstance(position, int) and position >= UNBOUNDED:
             return extent
         position = _wrapped(builder, position, extent)
-        return low if builder.sizes.less(position, low) else extent if builder.sizes.less(extent, position) else position
+        return (
+            low if builder.sizes.less(position, low) else extent if builder.sizes.less(extent, position) else position
+        )
 
     first = clamped(start or 0, 0)
     return first, extent if end is None else clamped(end, first)

@@ -14,10 +14,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import networkx as nx
+import torch
 from torch import fx
 
 from autofuse.frontend.pytorch.lowering import CHEAP, COSTLY, LOWERINGS, REDUCTION
-from autofuse.frontend.pytorch.support import is_view, readers_of, root_of
+from autofuse.frontend.pytorch.support import is_view, readers_of, root_of, sources_of
 from autofuse.frontend.pytorch.tensors import byte_count, element_count, example, is_tensor
 from autofuse.ir.builder import MAX_ARGUMENTS
 from autofuse.ir.graph import postorder
@@ -32,13 +33,22 @@ WRITE_AND_READ = 2
 RUN_WRITE_AND_READ = 4  # from a group that would otherwise not run at all
 
 
-@dataclass
+@dataclass(eq=False)
 class Cluster:
     """The nodes of one region, producers first, and those among them whose values are needed outside it."""
 
     body: list[fx.Node]
     outputs: list[fx.Node]
     updates: dict[fx.Node, fx.Node] = field(default_factory=dict)  # graph inputs, and the nodes that overwrite them
+
+    @property
+    def operands(self) -> set[fx.Node]:
+        return {operand for node in self.body for operand in node.all_input_nodes}.difference(self.body)
+
+    @property
+    def device(self) -> torch.device:
+        device: torch.device = example(self.body[-1]).device
+        return device
 
 
 @dataclass(eq=False)
@@ -60,7 +70,7 @@ class _Partition:
         for node in graph.nodes:
             self.levels[node] = self._level(node, follows.get(node))
             is_cheap = node in fused and LOWERINGS[node.target].kind == CHEAP
-            if is_cheap and self.constants.issuperset(_sources(node)):
+            if is_cheap and self.constants.issuperset(sources_of(node)):
                 self.constants.add(node)
         self.nodes = [node for node in graph.nodes if node in fused]
         self.read_by_pytorch = {node for node in self.nodes if not fused.issuperset(readers_of(node))}
@@ -83,15 +93,17 @@ class _Partition:
         return level + is_barrier
 
     def _connected(self) -> list[list[fx.Node]]:
-        """Nodes of one level that read each other, or whose largest operand is the same tensor."""
+        """Nodes of one level that read each other, whose largest operand is the same tensor, or that are scalar."""
         nodes = [node for node in self.nodes if node not in self.constants]
         joined = nx.utils.UnionFind(nodes)
         for node in nodes:
             joined.union(node, *(x for x in self._variables(node) if x in self.fused and self._are_level(x, node)))
-        sharing: dict[tuple[fx.Node, int, object], fx.Node] = {}
+        sharing: dict[tuple[fx.Node | None, int, object], fx.Node] = {}
         for members in _grouped(nodes, joined):
             read = {x for node in members for x in self._variables(node)}.difference(members)
             largest, first = max(map(element_count, read), default=0), members[0]
+            if largest == 1 and all(element_count(node) == 1 for node in members):
+                joined.union(first, sharing.setdefault((None, self.levels[first], example(first).device), first))
             for x in read:
                 if element_count(x) == largest > 1:
                     joined.union(first, sharing.setdefault((x, self.levels[first], example(first).device), first))
@@ -101,7 +113,7 @@ class _Partition:
         return self.levels[first] == self.levels[second]
 
     def _variables(self, node: fx.Node) -> list[fx.Node]:
-        return [source for source in _sources(node) if source not in self.constants]
+        return [source for source in sources_of(node) if source not in self.constants]
 
     def _is_in_memory(self, node: fx.Node) -> bool:
         return node not in self.fused or node in self.passed
@@ -146,16 +158,14 @@ class _Partition:
         group = self.group_of.get(outputs[0])
 
         def is_inside(node: fx.Node) -> bool:
-            return is_view(node) or not self._is_in_memory(node) or (node in self.fused and self.group_of[node] is group)
+            return (
+                is_view(node) or not self._is_in_memory(node) or (node in self.fused and self.group_of[node] is group)
+            )
 
         def operands(node: fx.Node) -> list[fx.Node]:
             return [x for x in node.all_input_nodes if is_inside(x) and example(x).device == example(node).device]
 
         return postorder(outputs, operands)
-
-
-def _sources(node: fx.Node) -> list[fx.Node]:
-    return [root_of(operand) for operand in node.all_input_nodes if is_tensor(operand)]
 
 
 def _grouped(nodes: Iterable[fx.Node], joined: nx.utils.UnionFind) -> list[list[fx.Node]]:

@@ -18,7 +18,7 @@ from torch import fx
 
 from autofuse.frontend.pytorch.lowering import REDUCTION, Call, lowers
 from autofuse.frontend.pytorch.movement import unsqueeze
-from autofuse.frontend.pytorch.tensors import aten, example, tensor_obstacle
+from autofuse.frontend.pytorch.tensors import aten, example, insert, tensor_obstacle
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import Extent, ceil_div, floor_div
 from autofuse.ir.graph import Node
@@ -28,9 +28,9 @@ NO_TAP = -1
 
 _WINDOW = "int[] kernel, int[] stride, int[] padding"
 _library: Any = torch.library.Library("autofuse", "FRAGMENT")  # type: ignore[no-untyped-call]
-_library.define(f"max_pool2d(Tensor x, {_WINDOW}) -> Tensor")
+_library.define(f"max_pool2d(Tensor x, Tensor? taps, {_WINDOW}) -> Tensor")
 _library.define(f"max_pool2d_taps(Tensor x, {_WINDOW}) -> Tensor")
-_library.define(f"max_pool2d_backward(Tensor grad, Tensor x, Tensor taps, {_WINDOW}) -> Tensor")
+_library.define(f"max_pool2d_backward(Tensor grad, Tensor taps, SymInt[] size, {_WINDOW}) -> Tensor")
 _own: Any = torch.ops.autofuse
 
 
@@ -42,13 +42,23 @@ def split_pools(graph: fx.Graph) -> None:
         is_private = all(user.target is aten.max_pool2d_with_indices_backward.default for user in backward)
         if not window or not is_private or tensor_obstacle(example(x)) or not example(x).is_floating_point():
             continue
-        for item in list(pool.users):
-            item.target, item.args = _own.max_pool2d.default, (x, *window)
+        taps = None
+        if backward:
+            with graph.inserting_before(pool):
+                taps = graph.call_function(_own.max_pool2d_taps.default, (x, *window))
+                taps.meta = pool.meta | {"val": example(indices[0]).to(torch.int8)}
+                size = [n if type(n) is int else insert(graph, aten.sym_size.int, x, axis) for axis, n in _plane(x)]
+            for user in backward:
+                user.target, user.args = _own.max_pool2d_backward.default, (user.args[0], taps, size, *window)
         for item in indices:
-            item.target, item.meta["val"] = _own.max_pool2d_taps.default, example(item).to(torch.int8)
-        for user in backward:
-            user.target, user.args = _own.max_pool2d_backward.default, (*user.args[:2], user.args[-1], *window)
+            graph.erase_node(item)
+        for item in list(pool.users):
+            item.target, item.args = _own.max_pool2d.default, (x, taps, *window)
         graph.erase_node(pool)
+
+
+def _plane(x: fx.Node) -> list[tuple[int, Any]]:
+    return list(enumerate(example(x).shape))[-2:]
 
 
 def _window(kernel: Any, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), ceil: bool = False) -> Any:
@@ -74,9 +84,10 @@ def _taps_of(call: Call, x: Node, fill: float, *window: Sequence[int]) -> list[N
 
 
 @lowers(_own.max_pool2d.default, kind=REDUCTION)
-def _max_pool(call: Call, x: Node, *window: Sequence[int]) -> Node:
-    taps = _taps_of(call, call.builder.cast(x, x.dtype), -math.inf, *window)
-    return functools.reduce(functools.partial(call.builder.apply, "maximum"), taps)
+def _max_pool(call: Call, x: Node, taps: Node | None, *window: Sequence[int]) -> Node:
+    """`taps` is an operand only so that the forward pass computes it, while `x` is at hand."""
+    values = _taps_of(call, call.builder.cast(x, x.dtype) if taps else x, -math.inf, *window)  # as `taps` reads them
+    return functools.reduce(functools.partial(call.builder.apply, "maximum"), values)
 
 
 @lowers(_own.max_pool2d_taps.default, kind=REDUCTION)
@@ -96,26 +107,26 @@ def _winning_tap(call: Call, x: Node, kernel: Sequence[int], stride: Sequence[in
 
 
 @lowers(_own.max_pool2d_backward.default, kind=REDUCTION)
-def _max_pool_backward(
-    call: Call, grad: Node, x: Node, taps: Node, kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int]
-) -> Node:
+def _max_pool_backward(call: Call, grad: Node, taps: Node, size: Sequence[Extent], *window: Sequence[int]) -> Node:
     """Each element sums the gradients of the windows that chose it: the last one to cover it, and a few before."""
-    builder, rows = call.builder, len(x.shape) - 2
+    builder, rows, (kernel, stride, padding) = call.builder, len(grad.shape) - 2, window
 
     def spread(pooled: Node, fill: int, back: Sequence[int]) -> Node:
-        """At each element of `x`, the value of the window `back` places before the last one to cover it."""
+        """At each element of the input, the value of the window `back` places before the last one to cover it."""
         for axis, (step, border, shift) in enumerate(zip(stride, padding, back, strict=True), rows):
-            count: Extent = ceil_div(x.shape[axis] + border, step)
+            count: Extent = ceil_div(size[axis - rows] + border, step)
             beyond = count - shift - pooled.shape[axis]
             pooled = builder.pad(pooled, axis, shift, beyond, builder.constant(fill, pooled.dtype))
             before, after = pooled.shape[:axis], pooled.shape[axis + 1 :]
             pooled = builder.broadcast(unsqueeze(call, pooled, axis + 1), (*before, count, step, *after))
-            pooled = builder.slice(builder.reshape(pooled, (*before, count * step, *after)), axis, border, x.shape[axis])
+            pooled = builder.slice(
+                builder.reshape(pooled, (*before, count * step, *after)), axis, border, size[axis - rows]
+            )
         return pooled
 
     def phase(axis: int, scale: int) -> Node:
         """The place of each element in the last window to cover it, times `scale`."""
-        extent, step = x.shape[rows + axis], stride[axis]
+        extent, step = size[axis], stride[axis]
         count = ceil_div(extent + padding[axis], step)
         cycle = builder.reshape(builder.broadcast(builder.iota(step), (count, step)), (count * step,))
         place = builder.cast(builder.slice(cycle, 0, padding[axis], extent), taps.dtype)
@@ -123,7 +134,7 @@ def _max_pool_backward(
 
     nearest = builder.apply("add", unsqueeze(call, phase(0, _tap_number(1, 0, kernel, stride)), 1), phase(1, 1))
     shares = []
-    for back in itertools.product(*(range(ceil_div(size, step)) for size, step in zip(kernel, stride, strict=True))):
+    for back in itertools.product(*(range(ceil_div(width, step)) for width, step in zip(kernel, stride, strict=True))):
         offset = _tap_number(back[0] * stride[0], back[1] * stride[1], kernel, stride)
         tap = builder.apply("add", nearest, builder.constant(offset, taps.dtype))
         is_chosen = builder.apply("equal", spread(taps, NO_TAP, back), tap)

@@ -52,7 +52,10 @@ for _lowering, _reducer, _operators in [
 
 @lowers(*overloads(aten.mean, "default dim"), kind=REDUCTION)
 def _mean(call: Call, x: Node, dims: Dims = None, keepdim: bool = False, dtype: Any = None) -> Node:
-    return call.builder.mean(_summand(call, x, dtype), _axes(x, dims), keepdim)
+    """Divides where the variance of the same tensor does, so that the two share their mean."""
+    axes = _axes(x, dims)
+    mean = call.builder.mean(_summand(call, x, dtype), axes, keepdims=True)
+    return mean if keepdim else call.builder.reshape(mean, [e for axis, e in enumerate(x.shape) if axis not in axes])
 
 
 @lowers(aten.var.correction, kind=REDUCTION)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from torch import fx
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
 from autofuse.frontend.pytorch.lowering import LOWERINGS, Call
+from autofuse.frontend.pytorch.movement import reshape
 from autofuse.frontend.pytorch.partition import Cluster
 from autofuse.frontend.pytorch.pointwise import PREDICATES
 from autofuse.frontend.pytorch.support import named_arguments
@@ -17,6 +19,7 @@ from autofuse.frontend.pytorch.tensors import DTYPES, aten, example, hint, is_te
 from autofuse.ir.builder import Builder
 from autofuse.ir.dtypes import DType
 from autofuse.ir.graph import Graph, Node, Output
+from autofuse.ir.signature import Layout, Signature
 
 _NUMBER_DTYPES = {bool: DType.BOOL, int: DType.INT64, float: DType.FLOAT64}
 _PARAMETER_DTYPES = {"b": DType.BOOL, "i": DType.INT64, "u": DType.INT64, "f": DType.FLOAT64}
@@ -83,7 +86,17 @@ class Region:
             call, lower = Call(builder, step.promoted, step.is_written_by_user), LOWERINGS[step.target].function
             value = lower(call, *resolved(step.args), **{name: resolved(arg) for name, arg in step.kwargs.items()})
             values["steps"].append(builder.relabel(value, step.dtype))
-        return builder.finish([Output(values["steps"][out.step], out.order, out.into) for out in self.results])
+        outputs = []
+        for result in self.results:
+            value = values["steps"][result.step]
+            value = value if result.into is None else reshape(builder, value, values["inputs"][result.into].shape)
+            outputs.append(Output(value, result.order, result.into))
+        return builder.finish(outputs)
+
+    def signature(self, examples: Sequence[Any]) -> Signature:
+        """For a call with a `Layout` in place of each tensor."""
+        layouts = tuple(example for example in examples if isinstance(example, Layout))
+        return Signature(layouts, tuple(examples[len(self.inputs) :]))
 
 
 def _declare(builder: Builder, argument: Argument, value: Any) -> Node:
@@ -94,7 +107,7 @@ def _declare(builder: Builder, argument: Argument, value: Any) -> Node:
 
 def extract(cluster: Cluster) -> tuple[Region, list[fx.Node], list[fx.Node | int]]:
     """The region, and the inputs and sizes to call it with."""
-    device = example(cluster.body[-1]).device
+    device = cluster.device
     computed = {node: Value("steps", number) for number, node in enumerate(cluster.body)}
     inputs: dict[fx.Node, Value] = {}
     sizes: dict[fx.Node | int, Value] = {}

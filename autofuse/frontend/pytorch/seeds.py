@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from autofuse.frontend.pytorch.lowering import COSTLY, Call, lowers
-from autofuse.frontend.pytorch.tensors import aten, example
+from autofuse.frontend.pytorch.tensors import aten, example, insert
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import Extent, product
 from autofuse.ir.graph import Node
@@ -45,13 +45,7 @@ def draw_seeds(graph: fx.Graph, fused: Sequence[fx.Node]) -> None:
         users = [node for node in random if example(node).device == device]
         with graph.inserting_before(users[0]), example(users[0]).fake_mode:
             # Two words to a seed keep each one 16-byte aligned, so that equal layers have equal signatures.
-            drawn = _insert(graph, aten.randint.low, -(2**63), 2**63 - 1, [len(users), 2], device=device)
-            seeds = _insert(graph, aten.unbind.int, _insert(graph, aten.select.int, drawn, 1, 0))
+            drawn = insert(graph, aten.randint.low, -(2**63), 2**63 - 1, [len(users), 2], device=device)
+            seeds = insert(graph, aten.unbind.int, insert(graph, aten.select.int, drawn, 1, 0))
             for number, user in enumerate(users):
-                user.update_kwarg("seed", _insert(graph, operator.getitem, seeds, number))
-
-
-def _insert(graph: fx.Graph, target: Any, *args: Any, **kwargs: Any) -> fx.Node:
-    node = graph.call_function(target, args, kwargs)
-    node.meta["val"] = target(*fx.map_arg(args, example), **kwargs)
-    return node
+                user.update_kwarg("seed", insert(graph, operator.getitem, seeds, number))

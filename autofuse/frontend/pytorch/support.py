@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +29,8 @@ _LIBRARY_WORK = {"mm": "matrix product", "convolution": "convolution", "attentio
 
 def obstacle(node: fx.Node) -> str | None:
     """Why `node` stays with PyTorch, or None if it can be imported."""
+    if node.target not in LOWERINGS:
+        return library_work(node) or "autofuse has no lowering for it"
     if "obstacle" not in node.meta:
         node.meta["obstacle"] = _obstacle(node)
     reason: str | None = node.meta["obstacle"]
@@ -45,6 +48,11 @@ def root_of(node: fx.Node) -> fx.Node:
     return node
 
 
+def sources_of(node: fx.Node) -> list[fx.Node]:
+    """The tensors that `node` reads, directly or through views."""
+    return [root_of(operand) for operand in node.all_input_nodes if is_tensor(operand)]
+
+
 def readers_of(node: fx.Node) -> Iterator[fx.Node]:
     """The nodes that use `node` or a view of it."""
     pending = [node]
@@ -56,6 +64,29 @@ def readers_of(node: fx.Node) -> Iterator[fx.Node]:
                 yield user
 
 
+def mutates(node: fx.Node) -> bool:
+    return isinstance(node.target, OpOverload) and bool(node.target._schema.is_mutable)
+
+
+def only_reads(node: fx.Node) -> bool:
+    """Whether `node` neither changes its operands, nor aliases them, nor looks at the storage around them."""
+    if not isinstance(node.target, OpOverload) or "as_strided" in node.target.name() or "unsafe" in node.target.name():
+        return False
+    return not any(argument.alias_info for argument in node.target._schema.arguments)
+
+
+def library_work(node: fx.Node) -> str | None:
+    """The kind of work, if `node` is one for cuBLAS, cuDNN and their like."""
+    name = node.target._opname if isinstance(node.target, OpOverload) and node.target.namespace == "aten" else ""
+    return next((kind for mark, kind in _LIBRARY_WORK.items() if name.endswith(mark) or f"{mark}_" in name), None)
+
+
+def is_library_result(node: fx.Node) -> bool:
+    """Whether `node` is a new tensor from a matrix product or a convolution. Attention may return slices of one."""
+    call = node.all_input_nodes[0] if node.target is operator.getitem else node
+    return library_work(call) in ("matrix product", "convolution") and not mutates(call)
+
+
 def named_arguments(node: fx.Node) -> Iterator[tuple[str, str, Any]]:
     """The name, the type in the operator's schema and the value of each argument, the positional ones first."""
     assert isinstance(node.target, OpOverload)
@@ -65,10 +96,6 @@ def named_arguments(node: fx.Node) -> Iterator[tuple[str, str, Any]]:
 
 
 def _obstacle(node: fx.Node) -> str | None:
-    if node.target not in LOWERINGS:
-        name = node.target.name().partition(".")[0] if isinstance(node.target, OpOverload) else ""
-        work = (kind for mark, kind in _LIBRARY_WORK.items() if name.endswith(mark) or f"{mark}_" in name)
-        return next(work, "autofuse has no lowering for it")
     if not is_tensor(node):
         return "its result is not a tensor"
     result, operands = example(node), [example(operand) for operand in node.all_input_nodes]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true, sym_eq
 
 from autofuse.ir.builder import MAX_RANK
 from autofuse.ir.dtypes import DType
@@ -29,6 +29,13 @@ def example(node: fx.Node) -> Any:
 
 def is_tensor(node: fx.Node) -> bool:
     return isinstance(example(node), torch.Tensor)
+
+
+def insert(graph: fx.Graph, target: Any, *args: Any, **kwargs: Any) -> fx.Node:
+    """Adds a call with its example value. One with no tensor argument needs a fake mode around it."""
+    node = graph.call_function(target, args, kwargs)
+    node.meta["val"] = target(*fx.map_arg(args, example), **kwargs)
+    return node
 
 
 def hint(number: Any) -> Any:
@@ -61,6 +68,13 @@ def is_dense(tensor: torch.Tensor) -> bool:
     dense = dense_strides(shape, memory_order(shape, strides))
     fits = all(extent == 1 or found == wanted for extent, found, wanted in zip(shape, strides, dense, strict=True))
     return fits and hint(tensor.storage_offset()) == 0
+
+
+def have_one_layout(first: fx.Node, second: fx.Node) -> bool:
+    if not is_tensor(first) or not is_tensor(second):
+        return False
+    layouts = [(*x.shape, *x.stride(), x.storage_offset()) for x in (example(first), example(second))]
+    return len(layouts[0]) == len(layouts[1]) and statically_known_true(sym_eq(*layouts))
 
 
 def tensor_obstacle(tensor: torch.Tensor) -> str | None:

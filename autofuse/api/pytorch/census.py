@@ -1,0 +1,139 @@
+"""Finds what to tune in a model, by running one step of a copy of it and counting the calls of its fusions."""
+
+from __future__ import annotations
+
+import copy
+import gc
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.autograd import DeviceType
+from torch.autograd.profiler import profile
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from autofuse.api.cases import _range_of as range_of
+from autofuse.api.pytorch.backend import Backend, Launcher
+from autofuse.api.specs import Spec, expand
+from autofuse.frontend.pytorch.plan import Fusion
+from autofuse.frontend.pytorch.tensors import TORCH_DTYPES
+from autofuse.ir.graph import Graph, postorder
+from autofuse.ir.signature import Signature
+from autofuse.runtime.arrays import layout_of
+from autofuse.runtime.errors import ArgumentError
+from autofuse.tuner.problem import Model, Problem, Values
+
+if TYPE_CHECKING:
+    from autofuse.api.model import ModelWorkload
+
+
+def take_census(workload: ModelWorkload, target: str) -> Model:
+    """With Dims among the inputs, the step runs once for each combination of their sizes."""
+    census = _Census(target)
+    leaves, structure = tree_flatten((workload.args, workload.kwargs))
+    try:
+        with torch.random.fork_rng(devices=[torch.cuda.current_device()] if target == "cuda" else []):
+            for sized in expand(leaves):
+                arguments = tree_unflatten([_argument(leaf, target) for leaf in sized], structure)
+                census.watch(_compiled_step(workload, census, *arguments))
+    finally:
+        gc.collect()  # the search needs the device's memory
+        torch.cuda.empty_cache()
+    if not census.calls:
+        raise ArgumentError('it has nothing to fuse. To see why, compile it with options={"log": True}')
+    return Model(workload.name, [(census.problems[key], count) for key, count in census.calls.items()], census.other_us)
+
+
+class _Census(Backend):
+    def __init__(self, target: str) -> None:
+        super().__init__()
+        self.target = target
+        self.problems: dict[tuple[str, Signature], Problem] = {}
+        self.calls: Counter[tuple[str, Signature]] = Counter()
+        self.other_us = 0.0  # what the steps spend outside their fusions
+        self._is_counting = True
+
+    def watch(self, step: Callable[[], None]) -> None:
+        """Counts while `step` compiles, and times a second run."""
+        self._is_counting = True
+        step()
+        self._is_counting = False
+        with profile(use_device="cuda" if self.target == "cuda" else None, use_kineto=True) as trace:
+            step()
+        for event in trace.function_events:
+            if self.target == "cuda":
+                is_other = event.device_type == DeviceType.CUDA and not re.fullmatch(r"kernel\d+", event.name)
+                self.other_us += event.device_time if is_other and not event.is_user_annotation else 0
+            elif event.name.startswith("aten::"):
+                self.other_us += event.self_cpu_time_total
+
+    def launcher(self, fusion: Fusion, trace: Callable[..., Graph]) -> Launcher:
+        launch = super().launcher(fusion, trace)
+
+        def counted(*arguments: Any) -> Sequence[torch.Tensor]:
+            if not self._is_counting:
+                return launch(*arguments)
+            graph = trace(*arguments)
+            inputs, sizes = arguments[: len(graph.inputs)], arguments[len(graph.inputs) :]
+            tensors = (x for x in inputs if isinstance(x, torch.Tensor))
+            signature = Signature(tuple(layout_of(x.shape, x.stride(), x.data_ptr()) for x in tensors), sizes)
+            if (key := (graph.key, signature)) not in self.problems:
+                self.problems[key] = Problem(fusion.name, graph, signature, tuple(map(_values, inputs)))
+            self.calls[key] += 1
+            return launch(*arguments)
+
+        return counted if fusion.device.type == self.target else launch
+
+
+def _compiled_step(workload: ModelWorkload, census: _Census, args: Any, kwargs: Any) -> Callable[[], None]:
+    module, dtype = workload.module, TORCH_DTYPES[workload.autocast] if workload.autocast else None
+    if isinstance(module, torch.nn.Module):
+        module = copy.deepcopy(module).to(census.target)  # a step may update running statistics
+    torch.compiler.reset()  # Dynamo compiles the same code only so many times, and then runs it eagerly
+    forward = torch.compile(module, backend=census)
+
+    def step() -> None:
+        with torch.set_grad_enabled(workload.train), torch.autocast(census.target, dtype, enabled=bool(dtype)):
+            output = forward(*args, **kwargs)
+            output = workload.loss(output) if workload.loss else output
+        if workload.train:
+            _differentiate([x for x in tree_leaves(output) if isinstance(x, torch.Tensor) and x.requires_grad])
+
+    return step
+
+
+def _differentiate(results: Sequence[torch.Tensor]) -> None:
+    """Unlike `backward`, this leaves the gradients of the user's own tensors alone."""
+    if not results:
+        raise ArgumentError("no result requires a gradient. Leave out train=True, or give a loss")
+    roots: list[Any] = [torch.autograd.graph.get_gradient_edge(x).node for x in results]
+    nodes = postorder(roots, lambda node: [earlier for earlier, _ in node.next_functions if earlier])
+    leaves = [node.variable for node in nodes if hasattr(node, "variable")]
+    torch.autograd.grad(results, leaves, list(map(torch.ones_like, results)), allow_unused=True)
+
+
+def _argument(leaf: Any, target: str) -> Any:
+    if isinstance(leaf, torch.Tensor):
+        return leaf.detach().to(target, copy=True).requires_grad_(leaf.requires_grad)
+    if not isinstance(leaf, Spec):
+        return leaf
+    info = leaf.info(on_host=False)
+    is_float = leaf.dtype.kind == "f"
+    values = torch.empty_strided(info.shape, info.strides, dtype=torch.float if is_float else torch.long, device=target)
+    if not is_float:
+        values.random_(*map(int, leaf.between or (0, 2)))
+    elif leaf.between:
+        values.uniform_(*leaf.between)
+    else:
+        values.normal_()
+    return values.to(TORCH_DTYPES[leaf.dtype])
+
+
+def _values(argument: Any) -> Values:
+    """An ignored label such as -100 is no valid index, so the tuner is left to draw indices that are."""
+    if not isinstance(argument, torch.Tensor):
+        return argument  # type: ignore[no-any-return]
+    between = range_of(argument)
+    return None if between and between[0] < 0 else between
