@@ -1,6 +1,6 @@
 """Page loads in Chromium with 1,000 workloads and 1,000,000 trials: python -m benchmarks.pages [--db DATABASE]
 
-A load lasts until the page's chart is drawn. "First" is with an empty browser cache; "again" is the median of five.
+A load lasts until the whole page is painted. "First" is with an empty browser cache; "again" is the median of five.
 """
 
 import argparse
@@ -53,7 +53,7 @@ def load_ms(page: Page, url: str) -> float:
     start = time.perf_counter()
     response = page.goto(url)
     assert response is not None and response.ok, url
-    page.wait_for_function("() => !document.querySelector('.plot:not(:has(.point))')")
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
     return 1000 * (time.perf_counter() - start)
 
 

@@ -1,5 +1,6 @@
 """`show`."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
@@ -30,7 +31,7 @@ class _Shown:
         return replay(self.problem, self.record)
 
     def text(self, part: str) -> str:
-        writers = {
+        writers: dict[str, Callable[[], object]] = {
             "graph": lambda: self.problem.graph,
             "schedule": lambda: self.replayed.schedule,
             "loop_nest": lambda: self.replayed.loop_nest,

@@ -84,7 +84,7 @@ def workload(workload_id: int) -> str:
         names=list(dict.fromkeys(result.workload for result in results)),
         results=results,
         totals=_catalog().totals(selection),
-        chart=charts.bandwidth(results),
+        chart=charts.bandwidth(results, lambda shape_id: url_for("pages.schedule", shape_id=shape_id)),
         nodes=listings.graph_rows(_catalog().problem(results[0].shape_id).graph),
     )
 
@@ -106,14 +106,16 @@ def search(shape_id: int) -> str:
     trials, best = catalog.trials(shape_id, _MOST_TRIALS), catalog.best(shape_id)
     leaders = [(key, trial) for key, trial in analysis.fastest(trials)[:_LEADERS] if trial.time_us]
     winning = (best and all_choices(catalog.problem(shape_id), best)) or (leaders[0][1].choices if leaders else {})
+    schedule_url = url_for("pages.schedule", shape_id=shape_id)
     return render_template(
         "search.html",
+        schedule_url=schedule_url,
         result=result,
         runs=runs,
         state=_state(result, runs),
         shown=sum(not trial.status.is_skipped for trial in trials.values()),
         candidates=len(trials),
-        chart=charts.progress(trials, result),
+        chart=charts.progress(trials, result, lambda key: f"{schedule_url}?trial={key}"),
         knobs=analysis.knobs(trials.values()),
         winning=winning,
         failures=analysis.failures(trials),

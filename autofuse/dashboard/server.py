@@ -5,10 +5,9 @@ from __future__ import annotations
 import ipaddress
 import logging
 import socket
-from importlib.resources import files
 from urllib.parse import urlsplit
 
-from flask import Flask, Response, abort, render_template, request, send_file
+from flask import Flask, Response, abort, render_template, request
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import BaseWSGIServer, make_server
 
@@ -18,10 +17,9 @@ from autofuse.errors import AutofuseError
 from autofuse.store.catalog import Catalog
 from autofuse.store.errors import MissingRecordError
 
-# The browser itself then refuses outside requests and inline scripts. Plotly and the bars set inline styles.
+# The browser itself then refuses outside requests and inline scripts. Charts and bars set inline styles.
 _CONTENT_POLICY = (
-    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
-    "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
 _FILTERS = ("microseconds", "bandwidth", "ratio", "percent", "count", "size", "moment")
 
@@ -33,10 +31,6 @@ def create_app(catalog: Catalog, loopback_only: bool = True) -> Flask:
     app.jinja_env.filters.update({f"as_{name}": getattr(figures, name) for name in _FILTERS})
     app.jinja_env.globals["location"] = catalog.location
     app.register_blueprint(pages)
-
-    @app.get("/plotly.js")
-    def plotly() -> Response:
-        return send_file(str(files("plotly") / "package_data" / "plotly.min.js"), max_age=3600)
 
     @app.before_request
     def refuse_other_names() -> None:

@@ -11,7 +11,8 @@ def shape_label(graph: Graph, signature: Signature) -> str:
     arrays = zip(graph.arrays, signature.layouts, strict=True)
     labels = [f"{node.dtype.value}{list(layout.shape)}{_peculiarities(layout)}" for node, layout in arrays]
     runs = [(len(list(run)), label) for label, run in groupby(labels)]
-    return ", ".join([*(f"{n} × {label}" if n > 1 else label for n, label in runs), *map(str, signature.integers)])
+    tensors = ", ".join(f"{count} × {label}" if count > 1 else label for count, label in runs)
+    return " with ".join(filter(None, (tensors, ", ".join(map(str, signature.integers)))))
 
 
 def _peculiarities(layout: Layout) -> str:

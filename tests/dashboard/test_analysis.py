@@ -1,9 +1,11 @@
 import itertools
 import random
+import re
 
 import pytest
 
 from autofuse.dashboard import analysis, listings
+from autofuse.dashboard.drawing import Axis, Dot, Line, draw
 from autofuse.store.records import Status, Trial
 
 
@@ -32,6 +34,15 @@ def test_failures_are_counted_by_cause_with_distinct_examples():
     failed = [(Status.WRONG, "off by 2"), (Status.CRASHED, "signal 11"), (Status.CRASHED, "signal 11")]
     found = analysis.failures({key: Trial({}, status, error=error) for key, (status, error) in enumerate(failed)})
     assert [(f.status, f.trials, len(f.examples)) for f in found] == [(Status.CRASHED, 2, 1), (Status.WRONG, 1, 1)]
+
+
+def test_dots_lie_on_the_line_that_matplotlib_drew_through_them():
+    points = [(2**10, 5.0), (2**14, 50.0), (2**20, 10.0)]
+    x, y = Axis("x", 2**9, 2**21, str, "binary"), Axis("y", 1, 100, str, "decimal")
+    chart = draw(600, x, y, [Line("line", points, "accent")], [Dot(*point, "accent", "", "") for point in points])
+    [path] = re.findall(r'<path d="([^"]*)"[^>]*var\(--accent\)', chart.picture)
+    drawn = list(map(float, re.findall(r"[\d.]+", path)))
+    assert [place for dot in chart.dots for place in (dot.x, dot.y)] == pytest.approx(drawn, abs=0.1)
 
 
 def test_a_diff_pairs_changed_lines_and_leaves_out_distant_equal_ones():

@@ -123,7 +123,7 @@ def test_an_install_tunes_looks_up_migrates_and_serves_outside_the_checkout(sour
                 "": "centre",
                 "shapes/1/schedule": "kernel0",
                 "static/style.css": "--accent",
-                "plotly.js": "Plotly",
+                "workloads/1": "bytes moved",
             }
             for path, sign in pages.items():
                 with direct.open(site + path) as response:
