@@ -13,7 +13,7 @@ from autofuse.codegen.folds import Fold
 from autofuse.codegen.frame import Frame
 from autofuse.codegen.loops import Assign, For, If, OpenMailbox, Pin, Receive, Send, Statement, Synchronize, walk
 from autofuse.codegen.stages import Stage
-from autofuse.codegen.transfers import WORD, Fetch
+from autofuse.codegen.transfers import WORD, Packed
 from autofuse.ir.graph import postorder
 from autofuse.ir.index import Var
 
@@ -41,8 +41,8 @@ def _body(
         batch = [stage for stage in ready if stage.early and stage in local] or ready
         starting = [stage for stage in batch if stage in local]
         used = frozenset().union(*(waits[stage] for stage in batch))
-        statements += [Pin(stage.array) for stage in needed if stage in used & unpacked and isinstance(stage, Fetch)]
-        unpacked |= {stage for stage in used if isinstance(stage, Fetch) and stage.array.dtype.itemsize < WORD}
+        statements += [Pin(stage.array) for stage in needed if stage in used & unpacked and isinstance(stage, Packed)]
+        unpacked |= {stage for stage in used if isinstance(stage, Packed) and stage.array.dtype.itemsize < WORD}
         statements += _once(part for stage in starting for part in stage.before(bool(open_loops)))
         statements += _together(frame, {stage: pending.pop(stage) for stage in batch}, open_loops, done)
         statements += _once(part for stage in starting for part in stage.after())

@@ -193,6 +193,19 @@ class Transfer(Statement):
 
 
 @dataclass
+class Realign(Statement):
+    """Copies `length` elements between packed arrays, from `shift` past `source_index`. The shift is below `width`."""
+
+    target: Array
+    target_index: Index
+    source: Array
+    source_index: Index
+    shift: Index
+    length: int
+    width: int
+
+
+@dataclass
 class StoreVector(Statement):
     target: Array
     index: Index

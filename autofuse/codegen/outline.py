@@ -13,6 +13,7 @@ from autofuse.codegen.loops import (
     Number,
     Prefetch,
     Read,
+    Realign,
     Receive,
     Send,
     Shuffle,
@@ -53,6 +54,9 @@ def _lines(statements: Sequence[Statement]) -> Iterator[str]:
             case Transfer(width=width):
                 target = _element(statement.target, statement.target_index, width)
                 yield f"{target} = {_element(statement.source, statement.source_index, width)}"
+            case Realign(length=length):
+                source = _element(statement.source, statement.source_index + statement.shift, length)
+                yield f"{_element(statement.target, statement.target_index, length)} = {source}"
             case StoreVector(values=values):
                 yield f"{_element(statement.target, statement.index, len(values))} = {_summary(values[:1])}, ..."
             case Synchronize():

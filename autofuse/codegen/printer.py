@@ -24,6 +24,7 @@ from autofuse.codegen.loops import (
     Pin,
     Prefetch,
     Read,
+    Realign,
     Receive,
     Send,
     Shuffle,
@@ -103,6 +104,12 @@ class Printer:
                     self._word(source, statement.source_index),
                 )
                 self.line(f"{_vector_access('store', target, width)}({address}, {words});")
+            case Realign(target=target, source=source):
+                places = self._word(target, statement.target_index), self._word(source, statement.source_index)
+                sizes = f"{_words(target, statement.length)}, {_words(target, statement.width)}"
+                self.line(
+                    f"af_realign<{sizes}>({', '.join(places)}, {self.index(statement.shift * target.dtype.itemsize)});"
+                )
             case StoreVector():
                 self._store_vector(statement)
             case Pin(array=array):

@@ -11,6 +11,7 @@ from autofuse.codegen.loops import (
     Convert,
     Prefetch,
     Read,
+    Realign,
     Statement,
     StoreVector,
     Transfer,
@@ -26,14 +27,20 @@ from autofuse.ir.index import Index, Var, delinearize
 from autofuse.ir.vectors import Run, run_of
 
 WORD = 4  # bytes
+MOST_HELD = 4096  # elements
 PREFETCHED_BYTES = {"cuda": 32, "cpu": 64}  # by one instruction
 
 
 def hold(frame: Frame, name: str, element: Read, slots: Sequence[Var]) -> Read:
     """`element` by way of registers, which hold it for every iteration of `slots`."""
-    run = _run(frame, element.array, element.index, slots)
-    if run and _is_vector(element.array, run.width) and product(greatest(slot.extent) for slot in slots) <= 4096:
-        return Fetch(frame, name, element, slots, run).result
+    array = element.array
+    run = _run(frame, array, element.index, slots)
+    if run and product(greatest(slot.extent) for slot in slots) <= MOST_HELD:
+        widest = min(array.alignment // array.dtype.itemsize, 1 << (run.length.bit_length() - 1))
+        if array.dtype.itemsize < WORD and run.width * 4 <= widest:  # wider elements load well enough one by one
+            return Realigned(frame, name, element, slots, run, widest).result
+        if _is_vector(array, run.width):
+            return Fetch(frame, name, element, slots, run).result
     return Tile(frame, name, element, slots).result
 
 
@@ -50,8 +57,8 @@ def _for_run(mask: Mask, loops: Sequence[Var], *, every: bool) -> list[Index | N
     return [over(condition, loops, every=every) for condition in mask]
 
 
-class Fetch(Stage):
-    """Loads the aligned hull of each run, and keeps it packed as it is in memory.
+class Packed(Stage):
+    """Holds a run of elements for each iteration of the other `slots`, packed as they are in memory.
 
     A lane that is masked off may hold any bits from within the array: whatever uses it is masked off too.
     """
@@ -75,10 +82,32 @@ class Fetch(Stage):
     def before(self, is_in_loop: bool) -> list[Statement]:
         return declared(self.array)
 
+
+class Realigned(Packed):
+    """A run whose alignment is known only at run time: the vectors around it are loaded, and shifted into place."""
+
+    def __init__(self, frame: Frame, name: str, element: Read, slots: Sequence[Var], run: Run, width: int) -> None:
+        self.shift = run.start % width
+        around = Run(run.loops, run.length + width, run.start - self.shift, width, 0)
+        self.hull = Fetch(frame, f"{name}_hull", element, slots, around)
+        super().__init__(frame, name, element, slots, Run(run.loops, run.length, run.start, width, 0))
+        self.needs.append(self.hull)
+
+    def body(self) -> list[Statement]:
+        hull = self.hull
+        return [
+            Realign(self.array, self.row_start, hull.array, hull.row_start, self.shift, self.run.length, hull.run.width)
+        ]
+
+
+class Fetch(Packed):
+    """Loads the aligned hull of each run."""
+
     def body(self) -> list[Statement]:
         run, source = self.run, self.element.array
         some = _for_run(self.element.mask, run.loops, every=False)
         all_or_none = None not in some and some == _for_run(self.element.mask, run.loops, every=True)
+        is_wanted = all_or_none and run.length == product(loop.extent for loop in run.loops)
         statements: list[Statement] = []
         for chunk in range(0, self.pitch, run.width):
             first, last = max(chunk, run.lead), min(chunk + run.width, run.lead + run.length) - 1
@@ -86,7 +115,7 @@ class Fetch(Stage):
             while first // width != last // width:
                 width *= 2
             start = first // width * width
-            is_safe = all_or_none and last - first + 1 == width
+            is_safe = is_wanted and last - first + 1 == width
             address, slot = run.start + (start - run.lead), self.row_start + start
             statements += load_vector(self.frame, self.array, slot, source, address, width, is_safe)
         return guarded(mask_of(condition for condition in some if condition), statements)

@@ -24,7 +24,7 @@ MOST_SEEDS = 48
 # Knobs whose best values depend on each other, so that changing one at a time would not find them.
 COUPLED = (
     ("slots", "threads", "cluster"),
-    ("lanes", "cluster"),
+    ("vector", "line"),
     ("unroll", "waves"),
     ("unroll", "threads"),
     ("prefetch", "headroom"),

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from autofuse.errors import ScheduleError
+from autofuse.ir.device import Device
 from autofuse.ir.domain import Reduction
 from autofuse.ir.graph import Elementwise, Node, Reduce, nodes_of
 from autofuse.ir.kernel import Kernel
-from autofuse.ir.rewrites import dependent_pairs
+from autofuse.ir.rewrites import DependentPair, dependent_pairs
 from autofuse.ir.schedule import Schedule, Step
+from autofuse.ir.signature import MAX_ALIGNMENT
 from autofuse.space.choices import Chooser
 from autofuse.space.segments import segment_ends
 from autofuse.space.structure import MINOR, Structure, volume
@@ -30,9 +32,9 @@ def reshape_graph(schedule: Schedule, number: int, structure: Structure, choose:
             return None
         structure = Structure(structure.kernel, all_local=True)
     is_divided = needs_all_blocks(structure, choose)
-    pairs = [pair.second.name for pair in dependent_pairs(structure.kernel.tensors.values())]
-    if pairs and choose.flag("merge", is_divided or not _second_pass_is_free(structure)):
-        schedule.merge_reductions(pairs, kernel=number)
+    pairs = dependent_pairs(structure.kernel.tensors.values())
+    if pairs and choose.flag("merge", is_divided or _pays_to_merge(structure, pairs)):
+        schedule.merge_reductions([pair.second.name for pair in pairs], kernel=number)
         return None
     if is_divided and structure.reused:
         is_cut = _take_one(schedule, number, [_store(_handovers(structure, structure.reused))])
@@ -57,17 +59,30 @@ def needs_all_blocks(structure: Structure, choose: Chooser) -> bool:
     if not device.is_gpu:
         return choose.flag("divide", tiles < device.processors * 4 and length * together > 2**16)
     tile_bytes = length * together * itemsize
+    if not structure.reused and together > 1:
+        return choose.flag("divide", tiles < 8 * device.processors and tile_bytes > 2**18)
     is_idle = tiles * device.max_cluster * 2 < device.processors and tile_bytes > device.max_cluster * 2**15
-    overflows = tile_bytes > device.max_cluster * 2**17 and (together > 1 or tiles < device.processors)
-    return choose.flag("divide", is_idle or overflows)
+    overflows = tile_bytes > _on_chip(device) and (together > 1 or tiles < device.processors)
+    # Short pieces of a row that fill no whole vectors are read better by a pass that is free to run along them.
+    run_bytes = volume([fastest]) * itemsize
+    is_ragged = fastest in structure.spread and run_bytes < 64 and run_bytes % MAX_ALIGNMENT != 0
+    return choose.flag("divide", is_idle or overflows or (is_ragged and tile_bytes > 2**15))
 
 
-def _second_pass_is_free(structure: Structure) -> bool:
-    """Two plain reductions are cheaper than a merged one where the data stays close and exchanges cost little."""
-    length = volume(structure.spread)
-    if not structure.kernel.device.is_gpu:
-        return length <= 2**17
-    return length <= (1024 if structure.order[0] in structure.spread else 16)
+def _on_chip(device: Device) -> int:
+    """The bytes that the registers of one cluster can hold."""
+    return device.max_cluster * 2**17
+
+
+def _pays_to_merge(structure: Structure, pairs: Sequence[DependentPair]) -> bool:
+    """Merging saves a pass over memory or, if the data stays on the chip, just an exchange."""
+    device, length = structure.kernel.device, volume(structure.spread)
+    if not device.is_gpu:
+        return length > 2**17
+    if structure.order[0] not in structure.spread:
+        return length * 32 > _on_chip(device)
+    is_free = all(pair.reducer == "moments" for pair in pairs)  # rescaling takes one more exponential for each element
+    return length * structure.itemsize * 2 > _on_chip(device) or (is_free and length > 1024)
 
 
 def _misfits(structure: Structure, choose: Chooser) -> list[Reduction]:

@@ -30,6 +30,20 @@ template <int Bytes> AF_INLINE void af_store(void* address, const uint32_t* word
   *(AfWords<Bytes>*)address = vector;
 }
 
+// Copies `Words` words that start `bytes` into `from`, where that is less than `Reach` words. Registers cannot be
+// indexed at run time, so each bit of the distance is a round of selects.
+template <int Words, int Reach> AF_INLINE void af_realign(uint32_t* to, const uint32_t* from, int bytes) {
+  uint32_t words[Words + Reach];
+#pragma unroll
+  for (int i = 0; i < Words + Reach; i++) words[i] = from[i];
+#pragma unroll
+  for (int step = Reach / 2; step; step /= 2)
+#pragma unroll
+    for (int i = 0; i < Words + step; i++) words[i] = bytes & 4 * step ? words[i + step] : words[i];
+#pragma unroll
+  for (int i = 0; i < Words; i++) to[i] = ((uint64_t)words[i + 1] << 32 | words[i]) >> 8 * (bytes & 3);
+}
+
 template <class To, class From> AF_INLINE To af_bit_cast(From value) {
   To result;
   memcpy(&result, &value, sizeof(To));

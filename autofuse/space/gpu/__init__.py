@@ -21,4 +21,4 @@ def schedule_for_gpu(dealer: Dealer, follows_a_pass: bool) -> None:
     block = deal_inner_axes(dealer, vectors)
     deal_outer_axes(dealer, vectors, block, follows_a_pass)
     dealer.build(structure.crossing or structure.reductions)
-    place_tensors(dealer, vectors)
+    place_tensors(dealer, vectors, follows_a_pass)

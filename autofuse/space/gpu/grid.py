@@ -15,8 +15,8 @@ def deal_outer_axes(dealer: Dealer, vectors: Vectors, block: int | None, follows
     if not dealer.left:
         return
     plenty = size(*dealer.left, *layers.threads, *layers.cluster) / (dealer.device.processors * 1024)
-    block = block or choose.number("threads", BLOCKS, 256 if plenty >= 0.25 else 64)
     reused = _reused_loops(dealer)
+    block = block or choose.number("threads", BLOCKS, 64 if plenty < 0.25 else 128 if reused else 256)
     budget = 32 if structure.crossing or layers.nested else 16 if reused else 8
     count = choose.number("unroll", (1, 2, 4, 8, 16), min(budget / (vectors.words * size(*layers.unrolled)), plenty, 4))
     held = len(layers.unrolled)

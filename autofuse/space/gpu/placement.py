@@ -7,12 +7,12 @@ from autofuse.ir.device import REGISTERS, WARP
 from autofuse.space.dealer import Dealer, size
 from autofuse.space.gpu.vectors import Vectors
 
-HEADROOMS = (16, 24, 32, 48, 64, 255)  # registers beside those that hold data
+HEADROOMS = (32, 48, 64, 255)  # registers beside those that hold data
 RESIDENT_THREADS = 2048
 MOST_ELEMENTS = 320  # unrolled in one thread
 
 
-def place_tensors(dealer: Dealer, vectors: Vectors) -> None:
+def place_tensors(dealer: Dealer, vectors: Vectors, follows_a_pass: bool) -> None:
     structure, layers, choose = dealer.structure, dealer.layers, dealer.choose
     steps = size(*layers.unrolled)
     if steps * size(*layers.vectors) > MOST_ELEMENTS and choose.choices:
@@ -34,13 +34,13 @@ def place_tensors(dealer: Dealer, vectors: Vectors) -> None:
                 dealer.step("compute_at", name, layers.around[-1] if layers.around else None)
 
     if layers.vectors and structure.moved_bytes > dealer.device.cache_bytes // 8:
-        hint = choose.pick("stream", ("none", "reads", "writes", "both"), "none")
+        hint = choose.pick("stream", ("none", "reads", "writes", "both"), "both" if follows_a_pass else "none")
         written = {write.buffer.name for write in dealer.kernel.writes}
         for name in sorted(major & (set(reads) ^ written)):
             if hint in ("both", "writes" if name in written else "reads"):
                 dealer.step("stream", name)
 
-    if structure.reductions and structure.moved_bytes > dealer.device.cache_bytes // 2:
+    if structure.reductions and not staged and structure.moved_bytes > dealer.device.cache_bytes // 2:
         _prefetch(dealer)
 
     if structure.reused or layers.serial:
@@ -63,7 +63,9 @@ def _prefetch(dealer: Dealer) -> None:
     reads = {read.buffer for read in structure.major if not read.is_write and not read.address.has_lookups}
     if not loops or not reads:
         return
-    ahead = dealer.choose.pick("prefetch", (0, 2, 4, 8, 16), 0) * 2**20
+    # Memory idles while a block exchanges results, unless they stay within a part of a warp.
+    pays = bool(structure.reused) and size(*(loop for loop in layers.threads if not dealer.is_outer(loop))) >= WARP // 2
+    ahead = dealer.choose.pick("prefetch", (0, 2, 4, 8), 4 if pays else 0) * 2**20
     distance = max(round(size(*loops) * ahead / sum(buffer.nbytes for buffer in reads)), 1)
     if ahead and distance < size(*loops):
         for name in sorted(buffer.name for buffer in reads):

@@ -11,8 +11,10 @@ from autofuse.space.dealer import Dealer, next_power, size
 from autofuse.space.gpu.vectors import Vectors
 
 LINE = 128  # bytes in a cache line
+SECTOR = 32  # bytes that memory delivers at least
 BLOCKS = (64, 128, 256, 512, 1024)
 WORKING_REGISTERS = 40  # what a thread needs beside the data that it holds
+PORTABLE_CLUSTER = 8  # few larger clusters find room at the same time
 HELD_BYTES = 2**19  # a tile that a cluster holds with ease
 
 
@@ -35,10 +37,10 @@ def cover_cache_lines(dealer: Dealer, vectors: Vectors) -> None:
     elif height <= 32:
         wanted = 256 * run
     elif structure.reused:  # a tall tile must stay narrow to fit on the chip
-        wanted = min(max(HELD_BYTES // height, LINE // 2), 4 * LINE)
+        wanted = min(max(HELD_BYTES // height, SECTOR), 2 * LINE)
     else:
         wanted = 4 * LINE if needs_all_blocks(structure, dealer.choose) else min(LINE, 8 * run)
-    lanes = dealer.choose.number("lanes", (1, 2, 4, 8, 16, 32, 64, 128, 256), wanted / run)
+    lanes = -(-dealer.choose.number("line", (16, 32, 64, 128, 256, 512, 1024, 4096), wanted) // run)
     for loop in faster:
         if not dealer.is_outer(loop) and (loop not in spread or size(loop) > WARP):
             break
@@ -52,7 +54,7 @@ def deal_inner_axes(dealer: Dealer, vectors: Vectors) -> int | None:
     """Returns the threads that a block should have, if the reduced axes decide that."""
     block = _spread(dealer, vectors) if dealer.among(dealer.structure.spread) else None
     for loop in [loop for loop in dealer.left if not dealer.is_outer(loop)]:
-        count = dealer.choose.number("nested_unroll", (1, 2, 4, 8, 16, 32), 8 if not dealer.layers.nested else 1)
+        count = dealer.choose.number("nested_unroll", (1, 2, 4, 8, 16, 32), 16 if not dealer.layers.nested else 1)
         count = size(loop) if size(loop) <= count else math.gcd(count, size(loop))
         dealer.take_all(dealer.take(loop, count, dealer.layers.nested), dealer.layers.serial)
     return block
@@ -60,7 +62,8 @@ def deal_inner_axes(dealer: Dealer, vectors: Vectors) -> int | None:
 
 def resident_blocks(dealer: Dealer) -> int:
     """How many blocks share a reduction. The default fills the device once."""
-    waves = dealer.choose.number("waves", (1, 2, 3, 4, 6, 8, 16), MAX_THREADS / max(size(*dealer.layers.threads), 128))
+    resident = 640 if dealer.structure.crossing else MAX_THREADS  # threads; partial results take many registers
+    waves = dealer.choose.number("waves", (1, 2, 3, 4, 6, 8, 16), resident / max(size(*dealer.layers.threads), 128))
     return dealer.device.processors * waves
 
 
@@ -72,7 +75,9 @@ def _spread(dealer: Dealer, vectors: Vectors) -> int:
     is_divided = needs_all_blocks(structure, choose)
     slots = choose.number("slots", (1, 2, 4, 8, 16, 32, 64), _ideal_slots(dealer, vectors, steps, tiles))
     wanted = -(-steps // slots) * lanes
-    block = choose.number("threads", BLOCKS, _ideal_block(dealer, wanted, is_divided))
+    block = choose.number(
+        "threads", BLOCKS, 512 if is_divided else _ideal_block(dealer, wanted, tiles, slots * vectors.words)
+    )
     cluster = 1
     if dealer.device.max_cluster > 1 and steps * lanes >= 512 and not is_divided and not vectors.staged:
         needed = wanted / block
@@ -94,7 +99,7 @@ def _spread(dealer: Dealer, vectors: Vectors) -> int:
     elif (
         share <= room
         and not is_divided
-        and (share <= max(slots, 8) or (structure.reused and choose.flag("hold", True)))
+        and (share <= max(slots, 16 // vectors.words) or (structure.reused and choose.flag("hold", True)))
     ):
         dealer.take_each(loops, layers.unrolled)
     else:
@@ -105,11 +110,18 @@ def _spread(dealer: Dealer, vectors: Vectors) -> int:
     return block
 
 
-def _ideal_block(dealer: Dealer, wanted: int, is_divided: bool) -> int:
-    """While one block reduces, others on its multiprocessor keep memory busy. So a cluster's blocks are small."""
-    if dealer.structure.crossing or is_divided:
+def _ideal_block(dealer: Dealer, wanted: int, tiles: int, held: int) -> int:
+    """Each of `tiles` wants so many threads, with `held` registers of data in each."""
+    structure, device = dealer.structure, dealer.device
+    if structure.crossing:
         return 512
-    is_clustered = dealer.structure.reused and 512 < wanted <= 256 * dealer.device.max_cluster
+    is_thin = structure.reused and held <= 32 and tiles * 2 <= device.processors
+    if is_thin and device.max_cluster > 1:  # one block for each multiprocessor
+        return max(next_power(wanted / min(PORTABLE_CLUSTER, device.processors // tiles)), 128)
+    if not structure.reused and tiles >= 16 * device.processors:
+        return 128
+    # While one block reduces, others on its multiprocessor keep memory busy. So a cluster's blocks are small.
+    is_clustered = structure.reused and 512 < wanted <= 256 * device.max_cluster
     return 256 if is_clustered else min(max(next_power(wanted), 128), 512)
 
 

@@ -11,6 +11,7 @@ from autofuse.ir.domain import Access
 from autofuse.ir.index import Var
 from autofuse.ir.signature import MAX_ALIGNMENT
 from autofuse.ir.vectors import run_of
+from autofuse.space.cuts import SHORT
 from autofuse.space.dealer import Dealer, next_power, size
 from autofuse.space.structure import volume
 
@@ -36,10 +37,12 @@ def deal_vectors(dealer: Dealer) -> Vectors:
         ideal = min(ideal, max(volume(structure.axes) // (WARP * dealer.device.processors), 2))
     elif dealer.is_outer(fastest):  # or to share a few columns out, even with 16 loads for each thread
         ideal = min(ideal, volume(structure.axes) // (16 * 256 * dealer.device.processors))
+        if structure.reused and volume(structure.spread) > SHORT:  # threads exchange a result for every lane
+            ideal = min(ideal, 4)
     width = dealer.choose.number("vector", WIDTHS, ideal)
     if width > 1 and dealer.leading(fastest):
         _along_fastest(dealer, vectors, fastest, width)
-    if second and second in dealer.left:
+    if second and second in dealer.left and dealer.leading(second):
         _along_second(dealer, vectors, second, width)
     lanes = size(*dealer.layers.vectors)
     inputs = {access.buffer for access in structure.major if not access.is_write}
@@ -65,7 +68,7 @@ def _along_fastest(dealer: Dealer, vectors: Vectors, fastest: Var, width: int) -
     elif can_stage and row_bytes <= STAGED_ROW and not dealer.structure.crossing:
         default = "whole" if row_bytes <= 12 and not any(access.is_write for access in ragged) else "stage"
     else:
-        default = "window" if row_bytes >= 256 else "narrow"
+        default = "window" if row_bytes >= 256 and not all(access.is_write for access in leading) else "narrow"
     way = dealer.choose.pick("ragged", ("narrow", "window", "whole", "stage"), default)
     if way == "window" and (window := _window(dealer, fastest, ragged[0], width)):
         dealer.take(window, width, layer)
