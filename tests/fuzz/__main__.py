@@ -18,10 +18,11 @@ import traceback
 from multiprocessing.connection import wait
 from pathlib import Path
 
+from autofuse.errors import ScheduleError
 from autofuse.runtime.devices import detect_device
 from tests.fuzz.reductions import NAMES, reduction_trial
 from tests.fuzz.shrinking import shrunk
-from tests.fuzz.trials import CPUS, GPUS, Hang, draw_trial
+from tests.fuzz.trials import CPUS, GPUS, Hang, draw_large_trial, draw_trial
 from tests.programs import allocate_exactly
 
 DEVICES = {"cpu": CPUS, "emulator": GPUS, "both": CPUS + GPUS, "gpu": GPUS}
@@ -70,7 +71,11 @@ def report(job, trial, error, options, gpu):
     signal.alarm(TRIAL_SECONDS + options.shrink)
     trial = shrunk(trial, still_fails)
     with contextlib.suppress(Exception):
-        if trial.choices is not None and not isinstance(error, Hang) and still_fails(trial.spelled_out()):
+        if (
+            trial.choices is not None
+            and not isinstance(error, Hang | ScheduleError)
+            and still_fails(trial.spelled_out())
+        ):
             trial = shrunk(trial.spelled_out(), still_fails)
     description = f"{trial}\n{''.join(traceback.format_exception(error, limit=-2, chain=False))[-1500:]}"
     device = 'detect_device("cuda")' if gpu else ""
@@ -80,8 +85,12 @@ def report(job, trial, error, options, gpu):
 
 def run(job, options, gpu):
     """Whether the trial for a seed, or for the name of a reduction, passes."""
-    is_named = isinstance(job, str)
-    trial = reduction_trial(job) if is_named else draw_trial(random.Random(job), DEVICES[options.on], options.elements)
+    if isinstance(job, str):
+        trial = reduction_trial(job)
+    elif options.large:
+        trial = draw_large_trial(random.Random(job), DEVICES[options.on])
+    else:
+        trial = draw_trial(random.Random(job), DEVICES[options.on], options.elements)
     try:
         trial.check(gpu)
     except Exception as error:
@@ -113,6 +122,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--reductions", action="store_true", help="first run every reducer at every level")
+    parser.add_argument("--large", action="store_true", help="schedule and lower for large arrays, and run nothing")
     parser.add_argument("--exact", action="store_true", help="allocate GPU arrays exactly, for compute-sanitizer")
     parser.add_argument("--elements", type=int, default=20_000, help="the most in a function's first argument")
     parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)))

@@ -26,7 +26,8 @@ class Argument:
         return 0 not in (self.steps or ()) and min(self.gaps or (0,)) >= 0
 
     def make(self, seed):
-        dtype, rng, rank = np.dtype(self.dtype), np.random.default_rng(seed), len(self.shape)
+        """With a seed of None the memory is never touched, so that a large array costs nothing."""
+        dtype, rank = np.dtype(self.dtype), len(self.shape)
         strides, reach = [0] * rank, 1
         for axis in reversed(self.order or range(rank)):
             step, gap = (self.steps or (1,) * rank)[axis], (self.gaps or (0,) * rank)[axis]
@@ -34,14 +35,17 @@ class Argument:
             reach *= max(self.shape[axis] * abs(step) + gap, 1)  # a negative gap makes rows overlap
         ends = [stride * max(extent - 1, 0) for stride, extent in zip(strides, self.shape, strict=True)]
         count, first = sum(map(abs, ends)) + 1 + self.offset, self.offset - sum(min(end, 0) for end in ends)
+        memory = np.empty(count, dtype) if seed is None else self._values(count, dtype, np.random.default_rng(seed))
+        return np.ndarray(self.shape, dtype, memory, first * dtype.itemsize, [s * dtype.itemsize for s in strides])
+
+    def _values(self, count, dtype, rng):
         if self.below:
             values = rng.integers(-self.below, self.below, count)
         else:
             values = rng.integers(-24, 25, count) / 8 if is_float(dtype) else rng.integers(-9, 10, count)
         if self.specials and is_float(dtype):
             values[rng.integers(count, size=3)] = rng.choice([np.nan, np.inf, -np.inf, -np.inf], 3)
-        memory = values > 0 if dtype.kind == "b" else values.astype(dtype)
-        return np.ndarray(self.shape, dtype, memory, first * dtype.itemsize, [s * dtype.itemsize for s in strides])
+        return values > 0 if dtype.kind == "b" else values.astype(dtype)
 
     def __repr__(self):
         fields = (f"{name}={value!r}" for name, value in list(vars(self).items())[2:] if value)

@@ -119,7 +119,8 @@ class _Writer:
         dtype, fitting = self.tensors[x].dtype.name, []
         for name, tensor in self.tensors.items():
             with contextlib.suppress(ValueError):
-                if name != x and (tensor.shape == shape if shape else np.broadcast_shapes(tensor.shape, self.shape(x))):
+                size = math.prod(shape or np.broadcast_shapes(tensor.shape, self.shape(x)))
+                if name != x and shape in (None, tensor.shape) and size <= 3 * self.most:
                     fitting.append(name)
         if fitting and self.chance(0.65):
             return self.cast(self.random.choice(fitting), dtype)
@@ -153,7 +154,7 @@ class _Writer:
 
     def write_outer(self, x):
         other = self.argument(self.tensors[x].dtype.name, [self.random.choice(SHORT), *self.shape(x)[-1:]])
-        self.add("arithmetic", f"{x}[..., None, :] - {other}")
+        self.add("arithmetic", f"{self.add('move', f'{x}[..., None, :]')} - {other}")
 
     def write_where(self, x):
         axis = self.axis(x)
@@ -240,7 +241,8 @@ class _Writer:
         """A small matrix product: one reduction over a broadcast."""
         x = self.floating(x)
         other = self.argument(self.tensors[x].dtype.name, [self.shape(x)[-1], self.random.choice(SHORT)])
-        self.add("sum", f"{self.add('arithmetic', f'{x}[..., None] * {other}')}.sum(axis=-2)")
+        terms = self.add("arithmetic", f"{self.add('move', f'{x}[..., None]')} * {other}")
+        self.add("sum", f"{terms}.sum(axis=-2)")
 
     def write_scan(self, x):
         self.add("sum", f"np.cumsum({x}, axis={self.axis(x)})")

@@ -41,6 +41,7 @@ class Draft:
         """The default with some knobs turned. A turn may bring up new knobs, which later turns may reach."""
         self.choices = {}
         self.schedule, knobs = propose(self.concrete, self.device)
+        lower(self.schedule)  # the default is never refused
         for _ in range(self.random.choice([0, 1, 2, 4, 8, 12])):
             if not (names := [name for name, knob in knobs.items() if len(knob.options) > 1]):
                 break

@@ -34,7 +34,9 @@ def _simpler(trial):
         yield replace(trial, steps=steps[:number] + steps[number + 1 :])
     for name in trial.choices or ():
         yield replace(trial, choices={other: value for other, value in trial.choices.items() if other != name})
-    for extent in sorted({n for a in function.arguments for n in a.shape if n > 4} - {*(trial.resize or ())}):
+    for extent in sorted(
+        {n for a in function.arguments for n in a.shape if n > 4} - {*(trial.resize or ()), *(trial.scale or ())}
+    ):
         if smaller := function.resized(extent, extent // 4 + 1):
             yield replace(trial, function=smaller)
 

@@ -9,7 +9,7 @@ from autofuse.ir.schedule import PRIMITIVES
 from autofuse.runtime.devices import detect_device
 from tests.fuzz.reductions import NAMES, reduction_trial
 from tests.fuzz.sampling import randoms, sample
-from tests.fuzz.trials import CPUS, GPUS, draw_trial
+from tests.fuzz.trials import CPUS, GPUS, draw_large_trial, draw_trial
 
 
 def check(random, devices, gpu=None):
@@ -29,6 +29,14 @@ def test_on_the_cpu(random):
 @given(randoms)
 def test_as_cuda_text_under_sanitizers(random):
     check(random, GPUS)
+
+
+@sample(60)
+@given(randoms)
+def test_large_arrays_get_a_schedule(random):
+    trial = draw_large_trial(random, CPUS + GPUS)
+    note(f"{trial}\n{trial!r}")
+    trial.check()
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 """A random function, layout and schedule, checked against the reference."""
 
 import contextlib
+import math
 import signal
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ from autofuse.space import propose
 from tests.emulator import emulate
 from tests.fuzz.functions import Function, draw_function
 from tests.fuzz.reference import assert_agrees
-from tests.fuzz.schedules import DEVICES, STYLES, Draft
+from tests.fuzz.schedules import DEVICES, STYLES, Draft, from_the_space
 from tests.programs import run_natively, traced
 
 GPUS = tuple(name for name, device in DEVICES.items() if device.is_gpu)
@@ -43,6 +44,7 @@ class Trial:
 
     The schedule is the space's for `choices`, or else serial loops, followed by `steps`. With `resize`, an (old, new)
     pair of extents, the kernels take that size as an argument, and also run at the new one if they claim to serve it.
+    With `scale`, which maps extents to much larger ones, the schedule is made for those and lowered, but not run.
     """
 
     function: Function
@@ -50,6 +52,7 @@ class Trial:
     resize: tuple[int, int] | None = None
     choices: dict | None = None
     steps: tuple = ()
+    scale: dict | None = None
 
     def resized(self):
         return self.resize and self.function.resized(*self.resize)
@@ -58,7 +61,12 @@ class Trial:
         graph, _, signature = _call(self.function)
         other = _call(resized)[2] if (resized := self.resized()) else signature
         is_alike = [len(a.shape) for a in other.layouts] == [len(a.shape) for a in signature.layouts]
-        return concretize(graph, signature, varying(signature, other) if is_alike else frozenset())
+        dynamic = varying(signature, other) if is_alike else frozenset()
+        if self.scale:
+            large = [replace(a, shape=tuple(self.scale.get(n, n) for n in a.shape)) for a in self.function.arguments]
+            with contextlib.suppress(ValueError, IndexError):  # the shapes may no longer fit together
+                graph, _, signature = traced(self.function.compiled(), [a.make(None) for a in large])
+        return concretize(graph, signature, dynamic)
 
     def schedule(self):
         start = self.concrete(), DEVICES[self.device]
@@ -76,7 +84,7 @@ class Trial:
         with patience():
             schedule = self.schedule()
             program, concrete = lower(schedule), schedule.concrete
-        for function in filter(None, [self.function, self.resized()]):
+        for function in () if self.scale else filter(None, [self.function, self.resized()]):
             arguments = function.make_arguments()
             graph, inputs, signature = traced(function.compiled(), arguments)
             if function is not self.function and not (graph.key == concrete.traced.key and concrete.accepts(signature)):
@@ -93,6 +101,7 @@ class Trial:
     def __str__(self):
         arguments = (f"x{number} = {argument}" for number, argument in enumerate(self.function.arguments))
         setting = f"on {self.device}" + (", extent {} dynamic and also {}".format(*self.resize) if self.resize else "")
+        setting += f", with the extents scaled by {self.scale}" if self.scale else ""
         start = "serial loops" if self.choices is None else f"the space's schedule for {self.choices}"
         steps = (str(Step(*step)) for step in self.steps)
         return "\n".join([self.function.source, *arguments, f"# {setting}, from {start}", *steps])
@@ -103,10 +112,31 @@ def _call(function):
 
 
 def draw_trial(random, devices, most=20_000):
+    return _scheduled(random, _unscheduled(random, devices, most), random.choice(STYLES))
+
+
+def draw_large_trial(random, devices):
+    """A schedule of the space, for millions of elements."""
+    trial = _unscheduled(random, devices, most=3000)
+    shape, scale = trial.function.arguments[0].shape, {}
+    room = random.choice([2**18, 2**22, 2**25]) / math.prod(shape)
+    for extent in random.sample(sorted(set(shape)), min(len(set(shape)), random.randint(1, 2))):
+        factor = max(int((room ** random.choice([0.5, 1])) ** (1 / shape.count(extent))), 1)
+        factor = random.choice([factor, 1 << factor.bit_length() - 1])
+        scale[extent], room = extent * factor, room / factor ** shape.count(extent)
+    if max(math.prod(scale.get(n, n) for n in a.shape) for a in trial.function.arguments) > 2**27:
+        return draw_large_trial(random, devices)
+    return _scheduled(random, replace(trial, scale=scale), from_the_space)
+
+
+def _unscheduled(random, devices, most):
     function = draw_function(random, most)
     old = random.choice(function.arguments[0].shape)
     resize = (old, max(old + random.choice([-1, 1, -16, 16, -8, 3, -32]), 2)) if random.random() > 0.65 else None
-    trial, style = Trial(function, random.choice(devices), resize), random.choice(STYLES)
+    return Trial(function, random.choice(devices), resize)
+
+
+def _scheduled(random, trial, style):
     draft = Draft(random, trial.concrete, DEVICES[trial.device])
     with contextlib.suppress(Exception), patience():  # the draft stops at the crash, so checking it crashes again
         style(draft)
