@@ -20,7 +20,6 @@ from matplotlib.figure import Figure
 _POINTS_PER_INCH = 72  # at which Matplotlib's SVG has one unit for each point
 _HEIGHT = 360
 _LEFT, _RIGHT, _TOP, _BOTTOM = 88, 30, 12, 56
-_DASHES = {"solid": "-", "dashed": "--", "dotted": ":"}
 # Matplotlib takes only fixed colours, so these stand in for the style sheet's variables.
 _COLOURS = {name: f"#a1b2c{n}" for n, name in enumerate(("rule", "muted", "accent", "second", "third", "good", "bad"))}
 _drawing = threading.Lock()  # Matplotlib's settings and fonts are shared by all threads
@@ -40,7 +39,7 @@ class Line:
     name: str
     points: Sequence[tuple[float, float]]
     colour: str
-    dash: str = "solid"
+    dash: str = "solid"  # or "dashed" or "dotted", which Matplotlib and CSS both know
     is_stepped: bool = False
 
 
@@ -71,9 +70,13 @@ def draw(width: int, x: Axis, y: Axis, lines: Sequence[Line], dots: Sequence[Dot
         figure.subplots_adjust(_LEFT / width, _BOTTOM / _HEIGHT, 1 - _RIGHT / width, 1 - _TOP / _HEIGHT)
         axes = figure.add_subplot(frameon=False, xscale=_scale(x), yscale=_scale(y))
         for line in lines:
-            style = {"linestyle": _DASHES[line.dash], "drawstyle": "steps-post" if line.is_stepped else "default"}
-            thickness = 2.5 if line.dash == "solid" else 1.4
-            axes.plot(*zip(*line.points, strict=True), color=_COLOURS[line.colour], linewidth=thickness, **style)
+            axes.plot(
+                *zip(*line.points, strict=True),
+                color=_COLOURS[line.colour],
+                linestyle=line.dash,
+                linewidth=2.5 if line.dash == "solid" else 1.4,
+                drawstyle="steps-post" if line.is_stepped else "default",
+            )
         axes.set(xlim=(x.low, x.high), ylim=(y.low, y.high))
         _mark(axes.xaxis, x)
         _mark(axes.yaxis, y)
