@@ -66,18 +66,19 @@ def run_tune(
     settings: Settings,
     as_json: bool,
     failures: Sequence[tuple[str, str]] = (),
-    models: Sequence[tuple[str, Callable[[], Sequence[tuple[Problem, int]]]]] = (),
+    models: Sequence[tuple[str, Callable[[], Model]]] = (),
     wanted: Wanted | None = None,
 ) -> int:
     """Each model comes with a function that finds its fusions. `failures` name what did not get this far."""
     display, failed, found = _Display(), list(failures), []
     try:
         with display.progress:
-            for name, find_fusions in models:
+            for name, take_census in models:
                 display.announce(f"finding the fusions of {name}")
                 try:
                     with redirect_stdout(sys.stderr):  # a model may print, and standard output may be JSON
-                        found.append(Model(name, find_fusions()))
+                        census = take_census()
+                        found.append(census if isinstance(census, Model) else Model(name, census))
                 except AutofuseError as error:
                     failed.append((name, str(error)))
             display.announce("starting")
@@ -86,7 +87,7 @@ def run_tune(
         note("Interrupted. The finished trials are saved, and the same command resumes.")
         return INTERRUPTED
     if as_json:
-        print_json([*map(_as_data, outcomes), *({"workload": name, "error": error} for name, error in failed)])
+        print_json([*map(_as_data, outcomes), *({"workload": name, "error": cause} for name, cause in failed)])
     elif outcomes:
         print_table(_HEADINGS, [_cells(outcome) for outcome in outcomes])
         _note_models(outcomes)
@@ -94,8 +95,8 @@ def run_tune(
     for outcome in outcomes:
         if outcome.faults:
             note(f"warning: {outcome.fault_report}")
-    for name, error in failed:
-        note(f"error: {name}: {error}")
+    for name, cause in failed:
+        note(f"error: {name}: {cause}")
     if any(outcome.state is State.SKIPPED for outcome in outcomes):
         note("To search on where a shape is already tuned, give a larger --budget or --trials, or --again.")
     return 1 if failed else 0

@@ -64,7 +64,7 @@ def live_nodes(ray: Any) -> list[Node]:
 
 
 @contextlib.contextmanager
-def confined() -> Iterator[dict[str, int]]:
+def confined() -> Iterator[dict[str, float]]:
     """Ray nodes started in this block listen on loopback and contact nothing. Yields the `resources` to give them."""
     if "ray" in sys.modules and not LOOPBACK_ONLY.items() <= os.environ.items():
         raise TuningError(

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class CpuMachine:
 
     def __init__(self, threads: int) -> None:
         self.device = replace(cpu_device(), processors=threads)
-        self.xp = np
+        self.xp: Any = np
         self.queue = threads
         self.copies: Sequence[Copy] = [partial(self._copy, count) for count in {1, threads}]
         self._copier = CpuModule(compile_c(COPY_SOURCE, ()))

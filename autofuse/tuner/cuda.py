@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
@@ -15,6 +14,7 @@ from autofuse.ir.graph import Graph
 from autofuse.ir.reference import Array
 from autofuse.runtime.cuda import driver_api
 from autofuse.runtime.devices import detect_device
+from autofuse.runtime.extras import import_cuda
 from autofuse.tuner.bounds import rehearsals
 from autofuse.tuner.machine import Copy, Launch, Mismatch, Span, Stopwatch
 
@@ -99,8 +99,8 @@ class CudaMachine:
 
     def __init__(self) -> None:
         self.device = detect_device("cuda")
-        self.xp: Any = importlib.import_module("cupy")
-        self._driver: Any = importlib.import_module("cuda.bindings.driver")
+        self.xp = import_cuda("cupy")
+        self._driver = import_cuda("cuda.bindings.driver")
         cupy = self.xp
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._stream.__enter__()  # unlike `use`, this outlasts other code's `with` blocks

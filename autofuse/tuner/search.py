@@ -77,7 +77,7 @@ class Search:
     async def run(self) -> Outcome:
         """Raises TuningError if the problem cannot be tuned here. Whatever ends it, finished trials are saved."""
         store, settings, station = self._tools.store, self._settings, self._station
-        limits = {"budget_s": settings.seconds, "trial_limit": settings.trials}
+        limits: dict[str, Any] = {"budget_s": settings.seconds, "trial_limit": settings.trials}
         begin = partial(store.begin_search, self._record, VERSION, toolchain=station.toolchain, **limits)
         self._id: int = await self._in_database(begin)
         try:
@@ -314,7 +314,7 @@ class Search:
 
     async def _crown(self, winner: Entry) -> None:
         assert self._floor
-        build, default_us = winner.build, self._default and self._default.time_us
+        build, default_us = winner.build, self._default.time_us if self._default else None
         times = winner.time_us, default_us, self._floor.copy_us, self._floor.moved_bytes
         best = Best(build.steps, VERSION, winner.choices, *times, build.registers, build.shared_bytes)
         self._holder = winner

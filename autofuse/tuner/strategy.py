@@ -12,6 +12,7 @@ import random
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import optuna
 from optuna.distributions import CategoricalDistribution
@@ -156,14 +157,14 @@ class Strategy:
             knobs = list(self._knobs_of(parent).items())
             drawn = self._random.sample(knobs, min(len(knobs), self._random.randint(2, 4)))
             trial = None if is_blind else self._study.ask()
-            values = {
+            values: dict[str, Any] = {
                 name: trial.suggest_categorical(_parameter(name, options), options)
                 if trial
                 else self._random.choice(options)
                 for name, options in drawn
             }
             changes = {name: value for name, value in values.items() if value != parent.taken[name]}
-            candidate = Candidate("sample", parent.asked | changes, parent=parent, trial=trial)  # type: ignore[operator]
+            candidate = Candidate("sample", parent.asked | changes, parent=parent, trial=trial)
             if changes and self._is_new(candidate):
                 return candidate
             if trial:
