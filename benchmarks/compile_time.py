@@ -42,6 +42,8 @@ def measure(link: Callable[[Any], Any], links: int, operations: int, device: Dev
 def main() -> bool:
     parser = harness.parser(__doc__)
     parser.add_argument("--target", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--links", default="", help="only the chains whose text contains this")
+    parser.add_argument("--counts", type=int, nargs="+", default=COUNTS, help="numbers of operations")
     options = parser.parse_args()
     device = H100 if options.target == "cuda" else cpu_device()
     harness.use_database(harness.new_database())
@@ -54,7 +56,7 @@ def main() -> bool:
     measure(np.exp, 1, 1, device)  # imports and first uses
     table = harness.Table("Repeated", columns, options.json, target=options.target, host=cpu_device().name)
     for name, (link, size) in LINKS.items():
-        for count in COUNTS:
+        for count in options.counts if options.links in name else ():
             table.measure(f"`{name}` × {count // size}", measure, link, count // size, count // size * size, device)
     return not table.failed
 

@@ -2,8 +2,10 @@
 
 Batches are scaled to about 64 MB of input. OMP_NUM_THREADS sets the threads; NumPy uses one whatever it says.
 Times are wall-clock milliseconds, the median of several calls, with the contenders taking turns.
+The C library is told to keep freed memory, for all of them: page faults on new results would dwarf the kernels.
 """
 
+import ctypes
 import statistics
 import sys
 import time
@@ -19,10 +21,17 @@ from benchmarks import harness
 from benchmarks.cases import select
 from benchmarks.harness import ratio
 from benchmarks.measure import differences, reference
-from benchmarks.peers import compiled
+from benchmarks.peers import compiled, fill_caches
 from benchmarks.suite import Case
 
 ROUNDS, CALLS = 3, 5
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(M_MMAP_MAX, 0)
+    mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def milliseconds(call: Callable[[], Any], calls: int) -> list[float]:
@@ -54,12 +63,17 @@ def measure(case: Case, databases: dict[str, str]) -> dict[str, Any]:
 
 
 def main() -> bool:
-    options = harness.parser(__doc__, ["suite"]).parse_args()
+    parser = harness.parser(__doc__, ["suite"])
+    parser.add_argument("--page-faults", action="store_true", help="leave the C library's allocator as it is")
+    options = parser.parse_args()
     names, device = [f"{case.name}@cpu" for case in select(options.cases)], cpu_device()
     torch.set_num_threads(device.processors)
     is_tuned = harness.tune(names, options, "cpu")
     databases = harness.databases(options)
     harness.compile_ahead(names, list(databases.values()), "cpu")
+    fill_caches(names, ["inductor"])
+    if not options.page_faults:
+        keep_freed_memory()
     ours = list(databases)[-1]
     columns = {
         **{f"{contender.capitalize()} ms": contender for contender in databases},
@@ -68,7 +82,8 @@ def main() -> bool:
         **{f"torch.compile / {contender}": ratio("inductor", contender) for contender in databases},
         f"NumPy / {ours}": ratio("numpy", ours),
     }
-    table = harness.Table("Case", columns, options.json, device=device.name, threads=device.processors)
+    facts = {"threads": device.processors, "page_faults": options.page_faults}
+    table = harness.Table("Case", columns, options.json, device=device.name, **facts)
     for case in select(names):
         table.measure(case.name.removesuffix("@cpu"), measure, case, databases)
     table.summarize("all", table.rows)

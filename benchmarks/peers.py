@@ -8,9 +8,11 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock
 
+from autofuse.runtime.devices import cpu_device
 from benchmarks.cases import select
 from benchmarks.suite import Case
 from benchmarks.suite.timing import arguments, busy_us
@@ -41,7 +43,7 @@ def fill_caches(names: list[str], peers: list[str]) -> None:
     """Lets Inductor compile and tune on all cores. A failure here shows again when the case is timed."""
     jobs = [(name, peer) for peer in reversed(MODES) if peer in peers for name in names]
     if jobs:
-        processes = min(len(jobs), max(len(os.sched_getaffinity(0)) - 2, 1))
+        processes = min(len(jobs), len(os.sched_getaffinity(0)))
         with ProcessPoolExecutor(processes, get_context("spawn"), _take_turns_on_gpu) as pool:
             wait([pool.submit(_fill_cache, *job) for job in jobs])
 
@@ -62,8 +64,12 @@ def _take_turns_on_gpu() -> None:
 
 def _fill_cache(name: str, peer: str) -> None:
     [case] = select([name])
-    compiled(case, options=MODES[peer])(*arguments(case))
-    torch.cuda.empty_cache()
+    if name.endswith("@cpu"):
+        torch.set_num_threads(cpu_device().processors)  # part of the cache's key
+        compiled(case)(*(torch.from_numpy(spec.numpy(np.random.default_rng())) for spec in case.full_inputs))
+    else:
+        compiled(case, options=MODES[peer])(*arguments(case))
+        torch.cuda.empty_cache()
 
 
 def _xla_us(case: Case, sets: list[list[torch.Tensor]]) -> float:
