@@ -20,7 +20,7 @@ from autofuse.store.catalog import Catalog, Selection
 from autofuse.store.errors import MissingRecordError
 from autofuse.store.records import Best
 from autofuse.store.replay import replay
-from autofuse.tuner.problem import Problem, Settings
+from autofuse.tuner.problem import Model, Problem, Settings
 from autofuse.tuner.session import find_target
 
 
@@ -32,7 +32,7 @@ class _Work:
     target: str
     names: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    models: list[tuple[str, Callable[[], list[tuple[Problem, int]]]]] = field(default_factory=list)
+    models: list[tuple[str, Callable[[], Model]]] = field(default_factory=list)
     failures: list[tuple[str, str]] = field(default_factory=list)
 
     def add_file(self, file: Path) -> None:
@@ -42,7 +42,7 @@ class _Work:
             if self.only and not any(fnmatchcase(workload.name, pattern) for pattern in self.only):
                 continue
             if not isinstance(workload, Workload):
-                self.models.append((workload.name, partial(workload.fusions, self.target)))
+                self.models.append((workload.name, partial(workload.census, self.target)))
                 continue
             try:
                 self.problems += workload.problems(self.target)
