@@ -21,8 +21,9 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+from autofuse.ir.serialize import graph_from_json
 from autofuse.runtime.devices import detect_device
-from autofuse.tuner import Model, Settings, tune_model
+from autofuse.tuner import Problem, Settings, tune_model
 from benchmarks.harness import Table, ratio
 from benchmarks.models import TASKS, call
 
@@ -72,7 +73,7 @@ class Run:
         self.database = options.db or str(folder / "tuned.db")
         self.rows: dict[str, dict[str, Any]] = {name: {} for name in options.tasks}
         self.processes = {(name, backend): Process() for backend in BACKENDS for name in options.tasks}
-        self.censuses: dict[str, Model] = {}
+        self.censuses: dict[str, Any] = {}
 
     def stage(self, function: Any, jobs: Any, is_parallel: bool = False) -> None:
         """A job that fails marks its task, and the others go on."""
@@ -100,10 +101,9 @@ class Run:
         restarted.end()
 
     def tune(self, name: str) -> None:
-        started, census = time.perf_counter(), self.censuses[name]
-        outcomes = tune_model(
-            name, census.fusions, Settings(self.database, "cuda", self.options.budget), census.other_us
-        )
+        started, (found, other_us) = time.perf_counter(), self.censuses[name]
+        fusions = [(Problem(label, graph_from_json(graph), *rest), calls) for label, graph, *rest, calls in found]
+        outcomes = tune_model(name, fusions, Settings(self.database, "cuda", self.options.budget), other_us)
         self.rows[name] |= {"fusions": len(outcomes), "tuning_s": time.perf_counter() - started}
         if errors := [outcome.error for outcome in outcomes if outcome.error]:
             raise RuntimeError(errors[0])

@@ -43,9 +43,13 @@ def first_step_s(name: str, backend: str, caches: str, database: str) -> float:
 
 
 def census() -> Any:
-    """What `autofuse tune` finds for this task."""
+    """What `autofuse tune` finds for this task, with its graphs as data: they do not pickle."""
+    from autofuse.ir.serialize import graph_to_json
+
     model, inputs, autocast = _task.model, _task.inputs, _task.autocast
-    return af.model(model, inputs, train=model.training, autocast=autocast).census("cuda")
+    found = af.model(model, inputs, train=model.training, autocast=autocast).census("cuda")
+    fusions = [(p.name, graph_to_json(p.graph), p.signature, p.values, calls) for p, calls in found.fusions]
+    return fusions, found.other_us
 
 
 def use_database(database: str) -> None:

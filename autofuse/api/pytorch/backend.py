@@ -133,8 +133,8 @@ def describe(kind: str, result: Plan) -> str:
     """What the `log` option prints for one graph."""
     counts = Counter(fusion.key for fusion in result.fusions)
     lines = [
-        f"{kind} graph: {len(result.fusions)} fusions ({len(counts)} distinct), "
-        f"{result.left.total()} operators left to PyTorch"
+        f"{kind} graph: {_counted(len(result.fusions), 'fusion')} ({len(counts)} distinct), "
+        f"{_counted(result.left.total(), 'operator')} left to PyTorch"
     ]
     for key, fusion in {fusion.key: fusion for fusion in result.fusions}.items():
         pairs = zip(fusion.region.inputs, fusion.examples, strict=False)
@@ -144,3 +144,7 @@ def describe(kind: str, result: Plan) -> str:
         lines.append(f"  fused {counts[key]:4} x {' '.join(fusion.operators)} ({arrays})")
     lines += [f"  left  {count:4} x {name}: {reason}" for (name, reason), count in result.left.items()]
     return "\n".join(lines)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

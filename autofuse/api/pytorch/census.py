@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import copy
 import gc
-import re
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.autograd import DeviceType
-from torch.autograd.profiler import profile
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from autofuse.api.cases import _range_of as range_of
@@ -53,28 +51,30 @@ class _Census(Backend):
         self.problems: dict[tuple[str, Signature], Problem] = {}
         self.calls: Counter[tuple[str, Signature]] = Counter()
         self.other_us = 0.0  # what the steps spend outside their fusions
-        self._is_counting = True
+        self._spans: list[tuple[Any, Any]] | None = None  # of the fusions, in the run that is being timed
 
     def watch(self, step: Callable[[], None]) -> None:
         """Counts while `step` compiles, and times a second run."""
-        self._is_counting = True
+        self._spans = None
         step()
-        self._is_counting = False
-        with profile(use_device="cuda" if self.target == "cuda" else None, use_kineto=True) as trace:
-            step()
-        for event in trace.function_events:
-            if self.target == "cuda":
-                is_other = event.device_type == DeviceType.CUDA and not re.fullmatch(r"kernel\d+", event.name)
-                self.other_us += event.device_time if is_other and not event.is_user_annotation else 0
-            elif event.name.startswith("aten::"):
-                self.other_us += event.self_cpu_time_total
+        self._spans = spans = []
+        start = self._mark()
+        step()
+        self.other_us += _microseconds(start, self._mark()) - sum(_microseconds(*span) for span in spans)
+
+    def _mark(self) -> Any:
+        if self.target == "cpu":
+            return time.perf_counter()
+        return torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True))
 
     def launcher(self, fusion: Fusion, trace: Callable[..., Graph]) -> Launcher:
         launch = super().launcher(fusion, trace)
 
         def counted(*arguments: Any) -> Sequence[torch.Tensor]:
-            if not self._is_counting:
-                return launch(*arguments)
+            if self._spans is not None:
+                start, results = self._mark(), launch(*arguments)
+                self._spans.append((start, self._mark()))
+                return results
             graph = trace(*arguments)
             inputs, sizes = arguments[: len(graph.inputs)], arguments[len(graph.inputs) :]
             tensors = (x for x in inputs if isinstance(x, torch.Tensor))
@@ -85,6 +85,13 @@ class _Census(Backend):
             return launch(*arguments)
 
         return counted if fusion.device.type == self.target else launch
+
+
+def _microseconds(start: Any, end: Any) -> float:
+    if isinstance(end, float):
+        return float(end - start) * 1e6
+    end.synchronize()
+    return float(start.elapsed_time(end)) * 1e3
 
 
 def _compiled_step(workload: ModelWorkload, census: _Census, args: Any, kwargs: Any) -> Callable[[], None]:

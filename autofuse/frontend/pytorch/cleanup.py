@@ -6,21 +6,32 @@ import itertools
 
 from torch import fx
 from torch._ops import OpOverload
+from torch._prims.rng_prims import run_with_rng_state
 
 from autofuse.frontend.pytorch.pooling import split_pools
 from autofuse.frontend.pytorch.seeds import RANDOM
 from autofuse.frontend.pytorch.support import is_view, mutates, obstacle, only_reads, readers_of, root_of
-from autofuse.frontend.pytorch.tensors import aten, have_one_layout
+from autofuse.frontend.pytorch.tensors import aten, example, have_one_layout
+
+_RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 
 def clean(graph: fx.Graph) -> None:
     for check in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
         graph.erase_node(check)  # tracing has checked it
+    for node in graph.nodes:
+        node.meta.pop("obstacle", None)  # separating the passes has changed some operands
+        if node.target is run_with_rng_state:  # a replayed draw, to which checkpointing gives no example
+            state, draw, *args = fx.map_arg(node.args, example)
+            with state.fake_mode:
+                node.meta["val"] = draw(*args, **node.kwargs)
     graph.eliminate_dead_code()
     earlier: dict[str, fx.Node] = {}
     for node in itertools.takewhile(lambda node: not mutates(node), graph.nodes):
         if source := _same_view(node) or _needlessly_copied(node) or _computed_before(node, earlier):
             node.replace_all_uses_with(source, lambda user: user.op != "output")
+        elif node.target in _RESHAPES and (source := node.all_input_nodes[0]).target in _RESHAPES:
+            node.replace_input_with(source, source.all_input_nodes[0])
     graph.eliminate_dead_code()
     split_pools(graph)
 

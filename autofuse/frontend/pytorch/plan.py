@@ -22,7 +22,8 @@ from autofuse.frontend.pytorch.partition import Cluster, find_clusters
 from autofuse.frontend.pytorch.passes import split_passes
 from autofuse.frontend.pytorch.region import Region, extract
 from autofuse.frontend.pytorch.seeds import draw_seeds
-from autofuse.frontend.pytorch.support import is_view, mutates, obstacle
+from autofuse.frontend.pytorch.shortcuts import copy_call
+from autofuse.frontend.pytorch.support import is_view, mutates, obstacle, origin_of
 from autofuse.frontend.pytorch.tensors import (
     DTYPES,
     SYMBOLIC,
@@ -78,7 +79,7 @@ def plan(module: fx.GraphModule, launcher: Callable[[Fusion], Callable[..., Sequ
     recycler = Recycler(tasks)
     for task in tasks:
         if isinstance(task, fx.Node):
-            values[task] = rewritten.node_copy(task, values.__getitem__)
+            values[task] = copy_call(rewritten, task, values)
             continue
         region, inputs, sizes = extract(task)
         examples = _examples(region, inputs, sizes)
@@ -143,13 +144,12 @@ def _examples(region: Region, inputs: Sequence[fx.Node], sizes: Sequence[fx.Node
 
 
 def _fusion(cluster: Cluster, region: Region, examples: tuple[Any, ...]) -> Fusion:
-    origins = [node.meta.get("original_aten") or node.target for node in cluster.body if not is_view(node)]
-    weights = Counter(_short_name(origin) for origin in origins)
+    weights = Counter(_short_name(origin_of(node)) for node in cluster.body if not is_view(node))
     chief = dict(weights.most_common(MAX_NAME_PARTS))  # an operator that was broken into many parts says the most
     name = "+".join(name for name in weights if name in chief)
     return Fusion(name, region, cluster.device, examples, tuple(weights))
 
 
-def _short_name(target: Any) -> str:
-    name = str(getattr(target, "_opname", target)).strip("_").removeprefix("native_")
+def _short_name(name: str) -> str:
+    name = name.strip("_").removeprefix("native_")
     return name.partition("_legit")[0].removesuffix("_data").removesuffix("_forward").removesuffix("_with_indices")

@@ -14,8 +14,8 @@ from autofuse.frontend.pytorch.lowering import LOWERINGS, Call
 from autofuse.frontend.pytorch.movement import reshape
 from autofuse.frontend.pytorch.partition import Cluster
 from autofuse.frontend.pytorch.pointwise import PREDICATES
-from autofuse.frontend.pytorch.support import named_arguments
-from autofuse.frontend.pytorch.tensors import DTYPES, aten, example, hint, is_tensor, layout_of, memory_order
+from autofuse.frontend.pytorch.support import named_arguments, origin_of
+from autofuse.frontend.pytorch.tensors import DTYPES, example, hint, is_tensor, layout_of, memory_order
 from autofuse.ir.builder import Builder
 from autofuse.ir.dtypes import DType
 from autofuse.ir.graph import Graph, Node, Output
@@ -23,7 +23,6 @@ from autofuse.ir.signature import Layout, Signature
 
 _NUMBER_DTYPES = {bool: DType.BOOL, int: DType.INT64, float: DType.FLOAT64}
 _PARAMETER_DTYPES = {"b": DType.BOOL, "i": DType.INT64, "u": DType.INT64, "f": DType.FLOAT64}
-_CONVERSIONS = (None, aten._to_copy.default, aten.copy.default)
 _SHAPES = ("size", "length")  # the names of the arguments that give a result's shape
 
 
@@ -129,7 +128,7 @@ def extract(cluster: Cluster) -> tuple[Region, list[fx.Node], list[fx.Node | int
     for node in cluster.body:
         named = [(name, converted(name, schema_type, arg)) for name, schema_type, arg in named_arguments(node)]
         args, kwargs = tuple(arg for _, arg in named[: len(node.args)]), dict(named[len(node.args) :])
-        is_written_by_user = node.meta.get("original_aten") in _CONVERSIONS
+        is_written_by_user = origin_of(node) in ("_to_copy", "copy")
         steps.append(Step(node.target, args, kwargs, DTYPES[example(node).dtype], _promoted(node), is_written_by_user))
     results = [Result(computed[node].number, memory_order(*layout_of(example(node))[:2])) for node in cluster.outputs]
     for destination, node in cluster.updates.items():

@@ -87,6 +87,11 @@ def is_library_result(node: fx.Node) -> bool:
     return library_work(call) in ("matrix product", "convolution") and not mutates(call)
 
 
+def origin_of(node: fx.Node) -> str:
+    """The name of the operator that the model called, of which `node` may be a part."""
+    return str(getattr(node.meta.get("original_aten") or node.target, "_opname", ""))
+
+
 def named_arguments(node: fx.Node) -> Iterator[tuple[str, str, Any]]:
     """The name, the type in the operator's schema and the value of each argument, the positional ones first."""
     assert isinstance(node.target, OpOverload)
