@@ -68,7 +68,7 @@ class ArrayInfo(NamedTuple):
         interface = {
             "version": 3,
             "typestr": f"|V{size}",
-            "data": (self.address or size, True),
+            "data": (self.address or size, not self.writable),
             "shape": self.shape,
             "strides": tuple(stride * size for stride in self.strides),
         }

@@ -53,7 +53,7 @@ class Array(Traced):
 
     @property
     def element(self) -> DType:
-        return self.storage.info.dtype if self.storage.info else self.storage.value.dtype
+        return self.storage.info.dtype if self.storage.info and not self.steps else self.node.dtype
 
     @property
     def example_shape(self) -> tuple[int, ...]:
@@ -61,7 +61,7 @@ class Array(Traced):
 
     def outline(self) -> np.ndarray[Any, Any]:
         """A NumPy array with the example layout and no elements to read."""
-        return ArrayInfo(self.element, self.example_shape, self.example_strides).outline()
+        return ArrayInfo(self.element, self.example_shape, self.example_strides, writable=self.writable).outline()
 
     def viewed(self, step: Step, example_strides: Sequence[int]) -> Array:
         storage, node = self.storage, self.node
@@ -70,6 +70,7 @@ class Array(Traced):
         writable = self.writable and step.write is not None
         view = Array(self.recording, storage, example_strides, (*self.steps, step), writable=writable)
         view._read = storage.value, step.read(node)
+        view.is_scalar = self.is_scalar and writable and not view.ndim
         return view
 
     def store(self, value: Node) -> None:
@@ -102,6 +103,10 @@ class Array(Traced):
     @property
     def shape(self) -> tuple[Any, ...]:
         return tuple(map(self.recording.host.size, self.node.shape))
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        raise self.recording.refusal("assigning to .shape is not supported. Use x = x.reshape(shape)")
 
     @property
     def ndim(self) -> int:
@@ -258,7 +263,7 @@ class _Flat:
 _PROPERTIES = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
 _METHODS = {  # those that take the same arguments as the function of their name
     "all", "any", "argmax", "argmin", "cumprod", "cumsum", "diagonal", "dot", "max", "mean", "min", "nonzero", "prod",
-    "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
+    "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var",
 }  # fmt: skip
 _OPERATORS = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,

@@ -7,6 +7,7 @@ import linecache
 import sys
 import traceback
 from collections.abc import Iterable
+from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -27,13 +28,17 @@ def users_frame() -> FrameType | None:
     """The innermost frame that runs the user's code, unless the trace began further in."""
     frame: FrameType | None = sys._getframe(1)
     while frame and is_library(frame.f_globals):
-        frame = None if frame.f_globals["__name__"] == "autofuse.frontend.tracer" else frame.f_back
+        frame = None if _begins_trace(frame) else frame.f_back
     return frame
 
 
 def current_place() -> Place | None:
-    frame = users_frame()
-    return Place(frame.f_code, frame.f_lineno) if frame else None
+    frames = takewhile(lambda item: not _begins_trace(item[0]), traceback.walk_stack(sys._getframe()))
+    return _innermost(reversed(list(frames)))
+
+
+def _begins_trace(frame: FrameType) -> bool:
+    return dict.get(frame.f_globals, "__name__") == "autofuse.frontend.tracer"
 
 
 def library_call() -> str | None:

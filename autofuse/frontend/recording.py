@@ -15,7 +15,7 @@ from autofuse.frontend.dispatch import dispatch
 from autofuse.frontend.host import Host
 from autofuse.frontend.memory import Storage, memory_order
 from autofuse.frontend.overlap import seen_through
-from autofuse.frontend.places import Place, library_call
+from autofuse.frontend.places import Place, current_place, library_call
 from autofuse.frontend.promotion import element_of
 from autofuse.frontend.sameness import same_contents
 from autofuse.frontend.scalar import Scalar
@@ -51,7 +51,7 @@ class Recording:
         self.pins_layout = False
         self.is_active = True
         self.refused: AutofuseError | None = None  # the first refusal, in case the user's code swallows it
-        self.refused_at: Place | None = None  # its cause, if that is not the line that raised it
+        self.refused_at: Place | None = None
         self.copied: list[weakref.ref[np.ndarray[Any, Any]]] = []  # real arrays whose contents became constants
         self._known: dict[Node, Callable[[], Any]] = {}  # the inputs whose values may be asked for while tracing
         self._calls: list[Any] = []  # the NumPy functions in progress, the user's call first
@@ -64,7 +64,7 @@ class Recording:
         try:
             return dispatch(self, function, args, kwargs)
         except AutofuseError as error:
-            self.refused = self.refused or error
+            self._note(error, None)
             raise
         finally:
             self._calls.pop()
@@ -75,8 +75,7 @@ class Recording:
 
     def refusal(self, message: str, place: Place | None = None) -> TraceError:
         error = TraceError(message)
-        if not self.refused:
-            self.refused, self.refused_at = error, place
+        self._note(error, place)
         return error
 
     def fresh(self, node: Node, *like: Array, order: Sequence[int] | None = None) -> Array:
@@ -184,6 +183,10 @@ class Recording:
         with np.errstate(over="ignore"):
             result = result.astype(array.dtype, order="C")
         return result[()] if array.is_scalar else result
+
+    def _note(self, error: AutofuseError, place: Place | None) -> None:
+        if not self.refused:
+            self.refused, self.refused_at = error, place or current_place()
 
     def _keep(self, array: Any, info: ArrayInfo) -> int:
         self.captured.append(array)

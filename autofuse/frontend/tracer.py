@@ -48,7 +48,9 @@ def trace(function: Callable[..., Any], structure: Structure, leaves: Sequence[A
         recording.watcher.write_back()
         return _finish(recording, Results(recording, passed, result), tuple(map(kind_of, leaves, infos)))
     except Exception as error:
-        locate(error, function, recording.refused_at if error is recording.refused else None)
+        locate(recording.refused or error, function, recording.refused_at)
+        if recording.refused and recording.refused is not error:  # NumPy may replace it with an error of its own
+            raise recording.refused from None
         raise
     finally:
         recording.is_active = False

@@ -5,7 +5,7 @@ import pytest
 from tests.frontend.engines import ENGINES, assert_agrees
 from tests.frontend.idioms import function_of, lines_of
 
-IDIOMS = [line for name in ("elementwise", "reductions", "shapes", "updates") for line in lines_of(name)]
+IDIOMS = [line for name in ("elementwise", "reductions", "shapes", "updates", "spellings") for line in lines_of(name)]
 
 
 @pytest.mark.parametrize("line", IDIOMS)
@@ -21,7 +21,7 @@ def test_a_mistake_raises_what_numpy_raises(line):
 
 
 @pytest.mark.parametrize("engine", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("line", IDIOMS[::8])
+@pytest.mark.parametrize("line", IDIOMS[::12])
 def test_kernels_agree_with_numpy(line, engine):
     function, makers = function_of(line)
     assert_agrees(function, *makers[:2], engine=ENGINES[engine])

@@ -41,6 +41,8 @@ REFUSED = [
     ("gaussian_filter", lambda x: scipy.ndimage.gaussian_filter(x, 1)),
     ("cdf", lambda x: scipy.stats.norm.cdf(x)),
     ("view", lambda x: x.view(np.int32)),
+    (".shape", lambda x: setattr(x, "shape", -1)),
+    ("np.fromiter", lambda x: np.fromiter(iter(x[0]), float)),
     ("item", lambda x: x.sum().item()),
     ("tolist", lambda x: x.tolist()),
     ("'unsqueeze'", lambda x: x.unsqueeze(0)),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autofuse.frontend.array import Array
-from autofuse.frontend.dispatch import implements
+from autofuse.frontend.dispatch import UnsupportedError, implements
 from autofuse.frontend.memory import Step
 from autofuse.frontend.operands import as_array, as_operand, assign
 from autofuse.frontend.promotion import common_element, element_of, kind_of, require_castable
@@ -125,8 +125,15 @@ def _asfortranarray(recording: Recording, a: Any, dtype: Any = None, *, like: An
 
 
 @implements(np.ndarray.view)
-def _view(a: Array) -> Array:
-    return a.viewed(_UNCHANGED, a.example_strides)
+def _view(a: Array, dtype: Any = np.ndarray) -> Array:
+    builder, old = a.recording.builder, a.element
+    new = old if dtype is np.ndarray else element_of(dtype)
+    if new is old:
+        return a.viewed(_UNCHANGED, a.example_strides)
+    if old.kind == "f" or new.kind not in "iu" or new.itemsize != old.itemsize:
+        raise UnsupportedError("changes the dtype only between integers of one size", "Convert with .astype")
+    step = Step(lambda node: builder.cast(node, new), lambda _, value: builder.cast(value, old))
+    return a.viewed(step, a.example_strides)
 
 
 @implements(np.copyto)

@@ -13,6 +13,7 @@ from autofuse.frontend.array import Array
 from autofuse.frontend.dispatch import UnsupportedError, implements
 from autofuse.frontend.masked import Positions
 from autofuse.frontend.operands import arrays_among, as_array, as_mask, as_operand, assign, exceeds, promoted
+from autofuse.frontend.promotion import common_element, kind_of
 from autofuse.frontend.recording import Recording
 from autofuse.frontend.scalar import is_number
 
@@ -26,9 +27,20 @@ def _where(recording: Recording, condition: Any, *choices: Any) -> Any:
     if len(choices) != 2:
         raise ValueError("either both or neither of x and y should be given")
     condition = as_operand(recording, condition)
-    nodes, arrays = promoted(recording, *choices)
+    operands = [as_operand(recording, choice) for choice in choices]
+    element = common_element(*map(kind_of, operands))
+    # Whether a Python int that does not fit wraps around or raises depends on NumPy's version.
+    operands = [
+        recording.host.apply(_as_chosen, operand, element.numpy) if exceeds(recording, operand, element) else operand
+        for operand in operands
+    ]
+    nodes, arrays = promoted(recording, *operands)
     chosen = recording.builder.apply("where", as_mask(recording, condition), *nodes)
     return recording.fresh(chosen, *arrays_among([condition]), *arrays)
+
+
+def _as_chosen(number: int, dtype: Any) -> Any:
+    return np.where(True, number, dtype.type(0))[()]
 
 
 @implements(np.nonzero)
@@ -100,13 +112,14 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
         assign(result, nan, where=np.isnan(x))
         assign(result, largest if posinf is None else posinf, where=x_rounded == math.inf)
         assign(result, -largest if neginf is None else neginf, where=x_rounded == -math.inf)
-    return result if copy else assign(x, result)
+    result = result if copy else assign(x, result)
+    return result if result.ndim else result[()]
 
 
 @implements(np.sinc)
 def _sinc(x: Any) -> Any:
     angle = math.pi * x
-    return np.where(angle == 0, 1, np.sin(angle) / angle)
+    return np.where(angle == 0, 1, np.sin(angle) / angle)[()]
 
 
 @implements(np.isclose)

@@ -31,7 +31,10 @@ def _getitem(a: Array, key: Any) -> Array | Masked:
         return masked.copy()
     selection = select(a, items)
     result = _looked_up(selection) if selection.lookups else selection.view
-    return a.recording.computed(result.node) if selection.is_element else result
+    if selection.is_element:
+        return a.recording.computed(result.node)
+    result.is_scalar = False
+    return result
 
 
 def _looked_up(selection: Selection) -> Array:
@@ -87,7 +90,7 @@ def _masked(a: Array, items: list[Any]) -> Masked | None:
 
 @implements(np.take)
 def _take(a: Any, indices: Any, axis: Any = None, out: None = None, mode: str = "raise") -> Array:
-    a, axis = (a.ravel(), 0) if axis is None else (a, as_axis(axis, a.ndim))
+    a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, as_axis(axis, a.ndim))
     [index] = items_of(a.recording, (indices,))
     index = index.astype(np.int64) if is_mask(index) else index
     if mode != "raise":

@@ -10,7 +10,7 @@ from autofuse.frontend.array import Array
 from autofuse.frontend.dispatch import UnsupportedError, implements
 from autofuse.frontend.functions.creation import positions
 from autofuse.frontend.functions.indexing import along
-from autofuse.frontend.operands import as_axis, cast_node
+from autofuse.frontend.operands import as_array, as_axis, cast_node, exceeds
 from autofuse.frontend.scalar import is_number
 from autofuse.ir.extents import Extent
 
@@ -18,13 +18,17 @@ _STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean}
 
 
 @implements(np.pad)
-def _pad(array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Array:
+def _pad(
+    array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0, reflect_type: str = "even"
+) -> Array:
     recording, builder = array.recording, array.recording.builder
     if isinstance(pad_width, dict):
         by_axis = {as_axis(axis, array.ndim): width for axis, width in pad_width.items()}
         pad_width = [_pairs(by_axis.get(axis, 0), 1)[0] for axis in range(array.ndim)]
     if mode not in ("constant", "empty", "edge", "wrap", "reflect", "symmetric", *_STATISTICS):
         raise UnsupportedError(f"does not support mode={mode!r}")
+    if reflect_type != "even":
+        raise UnsupportedError(f"does not support reflect_type={reflect_type!r}")
     x, fills = array, _pairs(constant_values, array.ndim)
     for axis, widths in enumerate(_pairs(pad_width, array.ndim)):
         before, after = map(recording.host.extent, widths)
@@ -33,13 +37,18 @@ def _pad(array: Array, pad_width: Any, mode: Any = "constant", *, constant_value
         if (before, after) == (0, 0):
             continue
         if mode in ("constant", "empty"):
-            first, last = (cast_node(recording, fill, x.element) for fill in fills[axis])
+            first, last = (cast_node(recording, _wrapped(x, fill), x.element) for fill in fills[axis])
             x = recording.fresh(builder.pad(builder.pad(x.node, axis, before, 0, first), axis, 0, after, last))
         elif x.extents[axis] == 0:
             raise ValueError(f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'")
         else:
             x = _extended(x, axis, before, after, mode)
     return recording.fresh(x.node, order=range(x.ndim)[:: -1 if array.outline().flags.fnc else 1])
+
+
+def _wrapped(x: Array, fill: Any) -> Any:
+    """Unlike an assignment, np.pad takes -1 for an unsigned array."""
+    return as_array(x.recording, fill) if exceeds(x.recording, fill, x.element) else fill
 
 
 def _pairs(value: Any, rank: int) -> list[list[Any]]:

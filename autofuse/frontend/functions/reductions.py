@@ -10,6 +10,7 @@ import numpy as np
 
 from autofuse.frontend.array import Array
 from autofuse.frontend.dispatch import UnsupportedError, implements
+from autofuse.frontend.functions.special import logsumexp
 from autofuse.frontend.memory import memory_order
 from autofuse.frontend.operands import as_array, as_axes, as_axis, as_mask, cast_node
 from autofuse.frontend.promotion import element_of
@@ -110,6 +111,8 @@ implements(np.argmin)(partial(_position, "argmin"))
 def _ufunc_reduce(
     recording: Recording, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, **options: Any
 ) -> Any:
+    if ufunc is np.logaddexp and dtype is None and options.keys() <= {"keepdims"}:
+        return logsumexp(as_array(recording, array), axis, **options)
     function = _REDUCED_BY.get(ufunc)
     if not function:
         raise UnsupportedError("is not supported")

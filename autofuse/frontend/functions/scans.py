@@ -83,9 +83,11 @@ implements(np.cumulative_prod)(partial(_cumulative, np.multiply))
 def _accumulate(
     recording: Recording, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: None = None
 ) -> Any:
+    a = as_array(recording, array)
+    if ufunc in (np.logical_or, np.logical_and):
+        return _scan(np.maximum if ufunc is np.logical_or else np.minimum, a, axis, DType.BOOL)
     if ufunc not in _SCANS:
         raise UnsupportedError("is not supported")
-    a = as_array(recording, array)
     keeps_dtype = dtype is None and ufunc in (np.maximum, np.minimum)
     return _scan(ufunc, a, axis, a.element if keeps_dtype else accumulator(a, dtype))
 

@@ -72,7 +72,7 @@ def _log_softmax(x: Any, axis: Any = None) -> Any:
 
 
 @implements("scipy.special.logsumexp")
-def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = a if a.element.kind == "f" else a.astype(np.float64)
     peak = _finite_peak(a, axis, **({"initial": -math.inf} if a.node.is_empty else {}))
     return np.log(np.exp(a - peak).sum(axis, keepdims=keepdims)) + (peak if keepdims else peak.squeeze(axis))

@@ -72,7 +72,9 @@ def call_ufunc(
     results = []
     for node, element, out in zip(nodes, elements[ufunc.nin :], outs, strict=False):
         result = recording.computed(recording.builder.relabel(node, element), *arrays_among(operands))
-        if out is not None:
+        if out is ...:
+            result.is_scalar = False
+        elif out is not None:
             result = store_result(out, result, casting, where)
         elif order != "K" and result.ndim:
             result = laid_out(result.node, result, order)

@@ -40,7 +40,7 @@ def module_of(value: Any) -> str:
         return module_of(value.__self__)
     if isinstance(value, FunctionType):
         return str(value.__globals__.get("__name__"))
-    if isinstance(getattr(value, "__self__", None), np.random.RandomState):
+    if type(getattr(value, "__self__", None)).__module__.startswith("numpy.random"):  # Cython's own kind of method
         return "numpy.random"
     return str(getattr(value, "__module__", None) or type(value).__module__)
 
