@@ -34,7 +34,7 @@ def size(byte_count: object) -> str:
         return ABSENT
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if byte_count >= scale:
-            return f"{byte_count / scale:.4g} {unit}"
+            return f"{round(byte_count / scale, 1):g} {unit}"
     return f"{byte_count:.0f} B"
 
 

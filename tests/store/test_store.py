@@ -112,9 +112,9 @@ def test_candidates_dropped_before_compiling_are_kept_but_not_counted(store, cat
 def test_a_label_counts_repeats_and_names_what_is_unusual():
     builder = Builder()
     graph = builder.finish([Output(builder.input(DType.FLOAT16, (4, 8))) for _ in range(4)])
-    plain, odd = Layout.dense((4, 8)), Layout((4, 8), (1, 4), alignment=2)
-    assert replace(problem(), graph=graph, signature=Signature((plain, plain, odd, plain))).label == (
-        "2 × float16[4, 8], float16[4, 8] strides [1, 4] aligned 2, float16[4, 8]"
+    plain, turned, odd = Layout.dense((4, 8)), Layout((4, 8), (1, 4)), Layout((4, 8), (9, 1), alignment=2)
+    assert replace(problem(), graph=graph, signature=Signature((plain, plain, turned, odd))).label == (
+        "2 × float16[4, 8], float16[4, 8] order [1, 0], float16[4, 8] strides [9, 1] aligned 2"
     )
 
 

@@ -9,6 +9,7 @@ async function refresh(main) {
   const page = await fetch(location.href);
   if (!page.ok) return;
   const fresh = new DOMParser().parseFromString(await page.text(), "text/html").querySelector("main");
+  if (main.querySelector("details[open]")) fresh.querySelector("details")?.toggleAttribute("open");
   main.replaceChildren(...fresh.childNodes);
   main.dataset.state = fresh.dataset.state;
 }
