@@ -34,7 +34,7 @@ class Case:
         """What tuning makes inputs from. For each graph input: a parameter's value, or an array's range if known."""
         given = (*self.leaves, *self.trace.captured, *self.scalars)
         inputs = zip(self.trace.graph.inputs, self.trace.sources, strict=True)
-        return tuple(given[at] if isinstance(node, Parameter) else _range_of(given[at]) for node, at in inputs)
+        return tuple(given[at] if isinstance(node, Parameter) else range_of(given[at]) for node, at in inputs)
 
 
 def cases_of(function: TracedFunction, args: Sequence[Any], kwargs: dict[str, Any], target: str) -> list[Case]:
@@ -76,7 +76,7 @@ def device_for(name: str, args: Sequence[Any], kwargs: dict[str, Any], target: s
     return detect_device(target)
 
 
-def _range_of(array: Any) -> tuple[float, float] | None:
+def range_of(array: Any) -> tuple[float, float] | None:
     """Real data is imitated where its range may matter: integers may be indices, and positive floats be rooted."""
     if isinstance(array, Spec):
         return array.between
@@ -91,3 +91,6 @@ def _range_of(array: Any) -> tuple[float, float] | None:
     if info.dtype.kind == "f":
         return (low, high) if low >= 0 else None
     return int(low), int(high) + 1
+
+
+_range_of = range_of

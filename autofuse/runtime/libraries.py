@@ -17,6 +17,7 @@ import numpy as np
 from autofuse.frontend.arguments import ArrayInfo
 from autofuse.ir.dtypes import DType
 from autofuse.ir.signature import Layout
+from autofuse.runtime import pages
 from autofuse.runtime.cuda import beside_capture, runtime_api
 from autofuse.runtime.devices import cpu_device, cuda_device_count
 from autofuse.runtime.errors import ArgumentError
@@ -78,7 +79,14 @@ class NumPy(Library):
 
     def allocator(self, dtype: DType, layout: Layout, gpu: Gpu) -> Callable[[], Any]:
         new: Callable[..., Any] = np.ndarray
-        return partial(new, layout.shape, dtype.numpy, None, 0, _byte_strides(dtype, layout))
+        new, size, strides = (
+            partial(new, layout.shape, dtype.numpy),
+            _bytes(dtype, layout),
+            _byte_strides(dtype, layout),
+        )
+        if size >= pages.LARGE_BYTES:
+            return partial(pages.aligned_array, size, new, strides)
+        return partial(new, None, 0, strides)
 
     def queue(self, gpu: Gpu) -> Callable[[], int]:
         return partial(int, cpu_device().processors)
@@ -96,7 +104,7 @@ class CuPy(Library):
 
     def allocator(self, dtype: DType, layout: Layout, gpu: Gpu) -> Callable[[], Any]:
         cupy, strides = sys.modules["cupy"], _byte_strides(dtype, layout)
-        size, new = math.prod(layout.shape) * dtype.itemsize, partial(cupy.ndarray, layout.shape, dtype.numpy)
+        size, new = _bytes(dtype, layout), partial(cupy.ndarray, layout.shape, dtype.numpy)
         is_row_major = layout == Layout.dense(layout.shape)
         return self._on_device(new if is_row_major else lambda: new(cupy.cuda.alloc(size), strides), gpu)
 
@@ -156,7 +164,9 @@ class PyTorch(Library):
         shape, strides, element = layout.shape, layout.strides, getattr(torch, dtype.value)
         # Inductor's own allocators skip PyTorch's dispatcher, which would double their time.
         if gpu is None:
-            return partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, element)
+            new = partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, element)
+            size = _bytes(dtype, layout)
+            return partial(pages.tensor_on_huge_pages, size, new) if size >= pages.HUGE_BYTES else new
         torch.cuda.init()
         new = partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, element)
         return _on_device(new, gpu, torch._C._cuda_getDevice, torch.cuda.device)
@@ -224,6 +234,10 @@ def _describe_bytewise(array: Any, *, on_host: bool, writable: bool) -> ArrayInf
 
 def _address(array: Any) -> int:
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+def _bytes(dtype: DType, layout: Layout) -> int:
+    return math.prod(layout.shape) * dtype.itemsize
 
 
 def _byte_strides(dtype: DType, layout: Layout) -> tuple[int, ...]:

@@ -167,3 +167,12 @@ def test_tensors_that_kernels_cannot_read_are_refused_after_a_warm_call_too():
     ]:
         with pytest.raises(ArgumentError, match=message):
             function(tensor)
+
+
+def test_large_results_start_on_a_cache_line_in_any_layout():
+    x = normal(1100, 1000).T
+    result = af.jit(axpy)(x, x)
+    assert (result.ctypes.data % 64, result.strides, result.flags.writeable) == (0, x.strides, True)
+    assert_close(result, 3 * x)
+    torch = pytest.importorskip("torch")
+    assert_close(af.jit(axpy)(torch.from_numpy(x), x).numpy(), 3 * x)
