@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from autofuse.ir.dtypes import DType
 from autofuse.runtime.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from autofuse.tuner.problem import Model, Outcome, Problem
+    from autofuse.tuner.problem import Model, Outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +26,6 @@ class ModelWorkload:
     train: bool
     loss: Callable[[Any], Any] | None
     autocast: DType | None
-
-    def fusions(self, target: str) -> Sequence[tuple[Problem, int]]:
-        return self.census(target).fusions
 
     def census(self, target: str) -> Model:
         """Runs the step on `target`, and finds each distinct fusion with the number of its calls."""

@@ -12,6 +12,7 @@ import argparse
 import copy
 import itertools
 import json
+import os
 import sys
 import tempfile
 import time
@@ -56,6 +57,7 @@ class Process:
     """Runs the functions of `contender.py`. It starts with PyTorch and transformers imported, and no compiler."""
 
     def __init__(self) -> None:
+        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check starts CUDA, which cannot be forked
         context = get_context("forkserver")
         context.set_forkserver_preload(["benchmarks.models.contender"])
         self._pool = ProcessPoolExecutor(1, context)

@@ -64,7 +64,7 @@ def use_database(database: str) -> None:
 
 def errors() -> dict[str, float]:
     """The distance of the logits and gradients from eager PyTorch's in float32: the compiled model's, and eager's."""
-    exact = _task.in_float32()
+    exact = _task.in_dtype(torch.float32)
     wanted = exact.results(exact.model)
     contenders = {"error": _compiled, "eager_error": _task.model}
     found = {key: _distance(_task.results(forward), wanted) for key, forward in contenders.items()}

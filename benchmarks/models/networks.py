@@ -69,9 +69,9 @@ class Task:
             output.loss.backward()
         return output.logits.detach()
 
-    def in_float32(self) -> "Task":
-        inputs = {key: x.float() if x.is_floating_point() else x for key, x in self.inputs.items()}
-        return Task(copy.deepcopy(self.model).float(), inputs, None)
+    def in_dtype(self, dtype: torch.dtype) -> "Task":
+        inputs = {key: x.to(dtype) if x.is_floating_point() else x for key, x in self.inputs.items()}
+        return Task(copy.deepcopy(self.model).to(dtype), inputs, None)
 
     def results(self, forward: Callable[..., Any]) -> dict[str, torch.Tensor]:
         """The logits and the gradients of one step."""

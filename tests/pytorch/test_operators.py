@@ -1,22 +1,30 @@
 """Every accepted operator against eager PyTorch, forward and backward, on the samples of PyTorch's OpInfo database.
 
-By default a seeded share of the operators gets one sample each. AUTOFUSE_TEST_ALL_OPERATORS=1 runs every sample of
-every operator in four dtypes.
+By default a seeded share of the operators gets one sample each. `--examples N` gives every operator N samples, and
+AUTOFUSE_TEST_ALL_OPERATORS=1 runs every sample of every operator in four dtypes.
 """
 
 import functools
 import os
 import random
+import re
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from torch._functorch.aot_autograd import aot_function
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+from autofuse.frontend.pytorch.decompositions import decompositions
+from autofuse.frontend.pytorch.lowering import LOWERINGS
 from tests.pytorch.watching import TOLERANCES, Watcher, assert_agree, with_gradients
 
+pytest.importorskip("expecttest")  # OpInfo imports it
+
 EVERYTHING = os.environ.get("AUTOFUSE_TEST_ALL_OPERATORS") == "1"
-SAMPLED_OPERATORS = 48
+EXAMPLES = int(os.environ.get("AUTOFUSE_TEST_EXAMPLES", 0))
+SAMPLED_OPERATORS = 64
 DTYPES = (torch.float32, torch.bfloat16, torch.int32, torch.bool)
 
 TOP_LEVEL = """
@@ -40,9 +48,9 @@ FUNCTIONAL = """
     softplus softshrink threshold
 """
 NAMES = [*TOP_LEVEL.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())]
-CHOSEN = NAMES if EVERYTHING else sorted(random.Random(0).sample(NAMES, SAMPLED_OPERATORS))
+CHOSEN = NAMES if EVERYTHING or EXAMPLES else sorted(random.Random(0).sample(NAMES, SAMPLED_OPERATORS))
 
-# OpInfo has no entry for these, has only random results, or reaches them only on CUDA. See test_semantics.py.
+# OpInfo has no entry for these, has only random results, or reaches them only on CUDA. The other files test them.
 TESTED_ELSEWHERE = """
     __lshift__ __rshift__ _fused_rms_norm _fused_rms_norm_backward _weight_norm_interface addmm bernoulli convolution
     cudnn_batch_norm cudnn_batch_norm_backward mm native_dropout rand rand_like
@@ -51,9 +59,15 @@ TESTED_ELSEWHERE = """
 reached = set()
 
 
+def accepted():
+    return {operator._opname for operator in [*LOWERINGS, *decompositions()] if operator.namespace == "aten"}
+
+
 @functools.cache
 def database():
-    from torch.testing._internal.common_methods_invocations import op_db
+    # The import freezes the flags of torch.backends, which other tests set.
+    with mock.patch.object(torch.backends, "disable_global_flags"):
+        from torch.testing._internal.common_methods_invocations import op_db
 
     return op_db
 
@@ -64,54 +78,77 @@ def cases(name):
         for dtype in filter(lambda dtype, info=info: info.supports_dtype(dtype, "cpu"), DTYPES):
             has_gradient = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
             for sample in info.sample_inputs("cpu", dtype, requires_grad=has_gradient):
-                yield info, dtype, sample
+                if is_traceable(name, sample):
+                    yield info, dtype, sample
+
+
+def is_traceable(name, sample):
+    """A mask makes the result's shape depend on data, and a sparse gradient is no strided tensor."""
+    has_mask = name == "__getitem__" and any(getattr(x, "dtype", None) == torch.bool for x in tree_leaves(sample.args))
+    return not has_mask and not sample.kwargs.get("sparse")
+
+
+def noting(operator, decomposition):
+    def decompose(*args, **kwargs):
+        if (result := decomposition(*args, **kwargs)) is not NotImplemented:
+            reached.add(operator._opname)
+        return result
+
+    return decompose
 
 
 def compare(info, dtype, sample):
     leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
-    positions = [position for position, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    tensors = {position: leaf for position, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)}
 
-    def function(*tensors):
-        given = dict(zip(positions, tensors, strict=True))
+    def function(*inputs):
+        given = dict(zip(tensors, inputs, strict=True))
         first, args, kwargs = tree_unflatten([given.get(*pair) for pair in enumerate(leaves)], structure)
         # A view is imported only where a kernel reads it.
         return tree_leaves(tree_map_only(torch.Tensor, torch.clone, info.op(first, *args, **kwargs)))
 
     def run(function, widen=False):
-        tensors = [leaves[position] for position in positions]
-        copies = [
-            x.detach().to(torch.float64 if widen and x.is_floating_point() else x.dtype, copy=True) for x in tensors
+        inputs = [
+            x.detach().to(torch.float64 if widen and x.is_floating_point() else x.dtype, copy=True)
+            for x in tensors.values()
         ]
-        inputs = [copy.requires_grad_(x.requires_grad) for copy, x in zip(copies, tensors, strict=True)]
+        inputs = [copy.requires_grad_(x.requires_grad) for copy, x in zip(inputs, tensors.values(), strict=True)]
         return tree_leaves((with_gradients(function, *inputs), inputs))
 
     watcher, expected = Watcher(), run(function)
+    stages = watcher.stages() | {"decompositions": {op: noting(op, parts) for op, parts in decompositions().items()}}
     with torch._dispatch.python.enable_python_dispatcher():
-        actual = run(aot_function(function, **watcher.stages()))
+        actual = run(aot_function(function, **stages))
     for number, (found, wanted) in enumerate(zip(actual, expected, strict=True)):
         try:
             assert_agree(found, wanted, TOLERANCES.get(dtype))
         except AssertionError:  # eager PyTorch rounds more often, so agreeing with the exact result is right too
             assert_agree(found, run(function, widen=True)[number].to(wanted.dtype), TOLERANCES.get(dtype))
-    reached.update(step.target for fusion in watcher.fusions for step in fusion.region.steps)
-    reached.update(origin for fusion in watcher.fusions for origin in fusion.operators)
-
-
-def is_traceable(sample):
-    """A mask makes the result's shape depend on data, and a sparse gradient is no strided tensor."""
-    indices = [x for x in tree_leaves(sample.args) if isinstance(x, torch.Tensor | list)]
-    return not sample.kwargs.get("sparse"), indices
+    reached.update(step.target._opname for fusion in watcher.fusions for step in fusion.region.steps)
 
 
 @pytest.mark.parametrize("name", CHOSEN)
 def test_operator_agrees_with_eager(name):
     torch.manual_seed(0)
-    everything = list(cases(name))
-    assert everything
+    samples = list(cases(name))
+    assert samples
+    if not EVERYTHING:
+        samples = random.Random(name).sample(samples, min(EXAMPLES or 1, len(samples)))
     failures = []
-    for info, dtype, sample in everything if EVERYTHING else [random.Random(name).choice(everything)]:
+    for info, dtype, sample in samples:
         try:
             compare(info, dtype, sample)
         except Exception as error:
             failures.append(f"{info.full_name} {dtype} {sample.summary()}: {error!r}"[:600])
-    assert not failures, f"{len(failures)} of {len(everything)}\n" + "\n".join(failures[:3])
+    assert not failures, f"{len(failures)} of {len(samples)}\n" + "\n".join(failures[:3])
+
+
+@pytest.mark.skipif(not EVERYTHING, reason="needs AUTOFUSE_TEST_ALL_OPERATORS=1")
+def test_the_samples_reached_every_operator():
+    assert accepted() - reached - set(TESTED_ELSEWHERE.split()) == set()
+
+
+def test_the_manual_lists_the_operators():
+    section = Path(__file__).parents[2].joinpath("docs/pytorch.md").read_text().split("## Operators")[1].split("##")[0]
+    rows = [line for line in section.splitlines() if line.startswith("|")]
+    assert set(re.findall(r"`(\w+)`", "".join(rows))) == accepted()
