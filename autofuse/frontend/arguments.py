@@ -10,7 +10,7 @@ import numpy as np
 
 from autofuse.ir.dtypes import DType
 
-_OVERLAP_EFFORT = 10_000  # the exact question is NP-complete; past this many steps, assume an overlap
+_OVERLAP_EFFORT: Any = 10_000  # the exact question is NP-complete; past this many steps, assume an overlap
 
 
 class ArrayInfo(NamedTuple):

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from autofuse.frontend.recording import Recording
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_NOT_GIVEN = np._NoValue  # type: ignore[attr-defined]
+_NOT_GIVEN = np._NoValue
 
 
 class UnsupportedError(TraceError):
@@ -63,7 +63,7 @@ class Implementation:
         result = self.function(*bound.args, **bound.kwargs)
         if isinstance(out, Array) and out.ndim != result.ndim and not self.is_elementwise:
             raise ValueError(f"out= has {out.ndim} axes, but the result has {result.ndim}")
-        return result if out is None else store_result(out, result)
+        return result if out is None else store_result(out, result, kwargs.get("casting", "same_kind"))
 
 
 IMPLEMENTATIONS: dict[Any, Implementation] = {}

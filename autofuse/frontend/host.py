@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from autofuse.frontend.sameness import same
+from autofuse.frontend.sameness import is_compared_by_value, same
 from autofuse.frontend.scalar import Scalar
 from autofuse.frontend.source import Source, indented, or_else
 from autofuse.frontend.trace import Specialize
@@ -38,8 +38,8 @@ class Host:
     def __init__(self, recording: Recording, builder: Builder) -> None:
         self._recording, self._builder = recording, builder
         self._source = Source()
-        self._scalars: dict[Hashable, Scalar] = {}
-        self._sizes: dict[Size, Scalar] = {}
+        self._scalars: dict[tuple[Any, ...], Scalar] = {}
+        self._sizes: dict[Extent, Scalar] = {}
         self._integers: list[Scalar] = []
         self._fixed: dict[int, Scalar] = {}
         self._surroundings: dict[str, None] = {}  # conditions on what lies outside the arguments
@@ -126,6 +126,10 @@ class Host:
         self._surroundings[self._unchanged(expression.format(*map(self._source.name, objects)), expected)] = None
 
     def require_argument(self, position: int, expected: Any) -> None:
+        """The trace serves this argument only, so it is stale once that has gone, and frees the arrays it captured."""
+        if type(expected).__weakrefoffset__ and not is_compared_by_value(expected):
+            self._source.weaken(expected)
+            self.watch("({} is None)", False, expected)
         self._arguments.append(self._unchanged(f"leaves[{position}]", expected))
 
     def export(self, scalar: Scalar) -> int:

@@ -68,8 +68,8 @@ class Masked(Unsized, NDArrayOperatorsMixin):
     def clip(self, *args: Any, **kwargs: Any) -> Any:
         return np.clip(self, *args, **kwargs)
 
-    def copy(self) -> Any:
-        return self.astype(self.dtype)
+    def copy(self) -> Masked:
+        return self._with(self.values.copy("K"))
 
     def spread(self, other: Any) -> Any:
         """What stands to `values` as `other` stands to the selection; None if it varies along the selected axis."""

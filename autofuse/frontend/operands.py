@@ -103,9 +103,9 @@ def exceeds(recording: Recording, operand: Any, element: DType) -> bool:
     return is_integer and element.kind in "iu" and not recording.host.apply(fits, operand, element)
 
 
-def assign(target: Any, value: Any, casting: Any = "unsafe", where: Any = True) -> Array:
-    """`target[...] = value`, in the places that `where` selects."""
-    target = writable_target(target, value)
+def assign(into: Any, value: Any, casting: Any = "unsafe", where: Any = True) -> Array:
+    """`into[...] = value`, in the places that `where` selects."""
+    target = writable_target(into, value)
     recording = target.recording
     if not is_number(value):
         value = as_array(recording, value, target.element if casting == "unsafe" else None)

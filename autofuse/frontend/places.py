@@ -70,7 +70,7 @@ def locate(error: Exception, function: Any, place: Place | None) -> None:
     if not place and hasattr(function, "__code__"):
         place = Place(function.__code__, function.__code__.co_firstlineno)
     if isinstance(error, AutofuseError):
-        error.args = (f"{error}." + (f"\n  at {place}" if place else ""),)
+        error.args = (str(error).removesuffix(".") + (f".\n  at {place}" if place else "."),)
     elif place:
         error.add_note(f"  at {place}")
 
@@ -79,4 +79,4 @@ def _innermost(frames: Iterable[tuple[FrameType, int]]) -> Place | None:
     """An installed package is traced like the user's own code, but the line that calls it is the one to change."""
     places = [Place(frame.f_code, line) for frame, line in frames if not is_library(frame.f_globals)]
     own = [place for place in places if "-packages" not in place.code.co_filename]
-    return (own or places or [None])[-1]
+    return (own or places)[-1] if places else None

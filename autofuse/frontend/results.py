@@ -36,7 +36,7 @@ class Results:
             raise value.refusal()
         if isinstance(value, Scalar):
             return f"scalars[{self._recording.host.export(value)}]"
-        if isinstance(value, Array) and id(value) in self._positions:
+        if (isinstance(value, Array) or real is not MISSING) and id(value) in self._positions:
             return f"leaves[{self._positions[id(value)]}]"
         if is_watched(value) and state_of(value)[2]:
             return self._object(unwrapped(value))

@@ -27,9 +27,22 @@ def same(new: Any, old: Any) -> bool:
         return len(new) == len(old) and all(map(same, new, old))
     if isinstance(old, slice):
         return same((new.start, new.stop, new.step), (old.start, old.stop, old.step))
-    if dataclasses.is_dataclass(old) and not isinstance(old, type) and old.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-        return all(same(getattr(new, field.name), getattr(old, field.name)) for field in dataclasses.fields(old))
-    return False
+    return _is_frozen(old) and all(map(same, _fields(new), _fields(old)))
+
+
+def is_compared_by_value(value: Any) -> bool:
+    """Whether another object could be the `same`, and this one holds no array."""
+    if _is_frozen(value):
+        return not any(hasattr(type(field), "__dlpack__") for field in _fields(value))
+    return isinstance(value, _BY_VALUE)
+
+
+def _is_frozen(value: Any) -> bool:
+    return getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
+
+
+def _fields(instance: Any) -> list[Any]:
+    return [getattr(instance, field.name) for field in dataclasses.fields(instance)]
 
 
 def items_of(container: Collection[Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,9 +12,17 @@ class Source:
 
     def __init__(self) -> None:
         self._namespace: dict[str, Any] = {}
+        self._weak: set[str] = set()
 
     def name(self, value: Any) -> str:
         name = f"c{id(value):x}"
+        return f"{name}()" if name in self._weak else self._held(name, value)
+
+    def weaken(self, value: Any) -> None:
+        """From now on the text does not keep `value` alive, and reads None in its place once it has gone."""
+        self._weak.add(self._held(f"c{id(value):x}", weakref.ref(value)))
+
+    def _held(self, name: str, value: Any) -> str:
         self._namespace[name] = value
         return name
 

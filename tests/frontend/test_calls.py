@@ -2,9 +2,11 @@
 
 import collections
 import dataclasses
+import gc
 import itertools
 import operator
 import types
+import weakref
 
 import ml_dtypes
 import numpy as np
@@ -54,6 +56,23 @@ def test_an_object_may_be_returned(kind):
     first, second = traced(X), traced(X + 1)
     assert type(first) is kind
     assert_same((vars(first), second.total), ({"total": X.sum(0), "label": "sum"}, (X + 1).sum(0)))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "function"),
+    [
+        (lambda x: Result(x, ""), lambda batch, x: (batch.total + x, batch)),
+        (lambda x: lambda: x, lambda get, x: get() + x),
+    ],
+)
+def test_an_object_passed_once_is_not_kept_alive(wrap, function):
+    traced, references = af.jit(function), []
+    for _ in range(3):
+        array = X.copy()
+        references.append(weakref.ref(array))
+        traced(wrap(array), X)
+        gc.collect()
+    assert [reference() is None for reference in references] == [True, True, False]
 
 
 def test_results_are_the_same_objects_where_numpys_are():

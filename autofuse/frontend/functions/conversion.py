@@ -60,7 +60,7 @@ def astype(
 def _contiguous(x: Array, order: str) -> Array:
     """`x` itself if it lies in `order`, else a copy."""
     result = in_order(x.recording, x.node, order)
-    if x.outline().flags[order]:
+    if getattr(x.outline().flags, f"{order.lower()}_contiguous"):
         result, result.order = x.viewed(_UNCHANGED, x.example_strides), result.order
     x.storage.shared_by_layout = result.storage.shared_by_layout = True
     return result

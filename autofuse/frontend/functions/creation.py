@@ -183,7 +183,8 @@ def _triu(m: Any, k: Any = 0) -> Any:
 
 
 def _lower(m: Array, k: Any) -> Any:
-    return _tri(m.recording, *(m.shape * 2)[-2:], k, bool)
+    rows, columns = (m.shape * 2)[-2:]
+    return _tri(m.recording, rows, columns, k, bool)
 
 
 @implements(np.meshgrid)

@@ -61,7 +61,14 @@ def _select(recording: Recording, condlist: Any, choicelist: Any, default: Any =
 
 @implements(np.clip, is_elementwise=True)
 def _clip(
-    a: Array, a_min: Any = None, a_max: Any = None, out: None = None, *, min: Any = None, max: Any = None
+    a: Array,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: None = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    casting: str = "same_kind",
 ) -> Array:
     recording = a.recording
     limits = {"maximum": min if a_min is None else a_min, "minimum": max if a_max is None else a_max}
@@ -105,7 +112,7 @@ def _isneginf(x: Any, out: None = None) -> Any:
 
 @implements(np.nan_to_num)
 def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    result = np.copy(x)
+    result: Any = np.copy(x)
     if x.element.kind == "f":
         largest = float(ml_dtypes.finfo(x.dtype).max)
         x_rounded = x.astype(x.dtype)  # a narrow float is infinite if it would be once stored

@@ -89,13 +89,15 @@ def _masked(a: Array, items: list[Any]) -> Masked | None:
 
 
 @implements(np.take)
-def _take(a: Any, indices: Any, axis: Any = None, out: None = None, mode: str = "raise") -> Array:
+def _take(a: Any, indices: Any, axis: Any = None, out: None = None, mode: str = "raise") -> Any:
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, as_axis(axis, a.ndim))
     [index] = items_of(a.recording, (indices,))
     index = index.astype(np.int64) if is_mask(index) else index
     if mode != "raise":
+        if mode not in ("wrap", "clip"):
+            raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
         index, length = as_array(a.recording, index).astype(np.int64), a.shape[axis]
-        index = {"wrap": lambda: index % length, "clip": lambda: np.clip(index, 0, length - 1)}[mode]()
+        index = np.mod(index, length) if mode == "wrap" else np.clip(index, 0, length - 1)
     return a.recording.computed(along(a, axis, index).node)
 
 

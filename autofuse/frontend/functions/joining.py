@@ -130,7 +130,7 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 
 
 @implements(np.unstack)
-def _unstack(x: Array, *, axis: Any = 0) -> tuple[Any, ...]:
+def _unstack(x: Any, *, axis: Any = 0) -> tuple[Any, ...]:
     return tuple(np.moveaxis(x, axis, 0))
 
 

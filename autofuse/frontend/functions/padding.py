@@ -14,7 +14,7 @@ from autofuse.frontend.operands import as_array, as_axis, cast_node, exceeds
 from autofuse.frontend.scalar import is_number
 from autofuse.ir.extents import Extent
 
-_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean}
+_STATISTICS: dict[str, Any] = {"maximum": np.max, "minimum": np.min, "mean": np.mean}
 
 
 @implements(np.pad)

@@ -13,7 +13,7 @@ from autofuse.frontend.operands import as_array, as_axis
 from autofuse.frontend.recording import Recording
 
 
-def _contracted(a: Array, b: Array, a_axis: Any = -1, b_axis: Any = -1) -> Any:
+def _contracted(a: Any, b: Any, a_axis: Any = -1, b_axis: Any = -1) -> Any:
     first, second = np.moveaxis(a, a_axis, -1), np.moveaxis(b, b_axis, -1)
     if first.shape[-1] != second.shape[-1]:
         raise ValueError(f"shapes {a.example_shape} and {b.example_shape} are not aligned")
@@ -77,7 +77,8 @@ def _outer(a: Any, b: Any, out: None = None) -> Any:
 
 @implements(np.cross, np.linalg.cross)
 def _cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
-    u, v = (np.moveaxis(as_array(a.recording, operand), axis, 0) for operand in (a, b))
+    b = as_array(a.recording, b)
+    u, v = np.moveaxis(a, axis, 0), np.moveaxis(b, axis, 0)
     if u.shape[0] not in (2, 3) or v.shape[0] not in (2, 3):
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     if u.shape[0] != 3 or v.shape[0] != 3:

@@ -221,7 +221,8 @@ def _nan_extreme(reducer: str, a: Any, axis: Any = None, out: None = None, keepd
     if a.element.kind != "f":
         return _extreme(reducer, a, axis, keepdims=keepdims)
     is_nan = np.isnan(a)
-    extreme = _extreme(reducer, np.where(is_nan, REDUCERS[reducer].identity(a.element)[0], a), axis, keepdims=keepdims)
+    numbers: Any = np.where(is_nan, REDUCERS[reducer].identity(a.element)[0], a)
+    extreme = _extreme(reducer, numbers, axis, keepdims=keepdims)
     return np.where(is_nan.all(axis, keepdims=keepdims), math.nan, extreme)[()]
 
 

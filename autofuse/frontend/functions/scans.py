@@ -24,7 +24,7 @@ BLOCK = 16  # a scan costs this many operations an element, and one level for ea
 _SCANS: dict[np.ufunc, str] = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 
 
-def _scan(ufunc: np.ufunc, a: Array, axis: Any, element: DType, include_initial: bool = False) -> Any:
+def _scan(ufunc: np.ufunc, a: Any, axis: Any, element: DType, include_initial: bool = False) -> Any:
     recording, axis = a.recording, as_axis(axis, a.ndim)
     rows = np.moveaxis(recording.fresh(cast_node(recording, a, element)), axis, -1)
     totals = _scan_rows(ufunc, rows)

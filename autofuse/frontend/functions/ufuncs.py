@@ -110,7 +110,7 @@ def _compared(recording: Recording, ufunc: np.ufunc, operands: list[Any], elemen
     return builder.apply("where", is_negative, builder.constant(bool(ufunc(*signs)), DType.BOOL), as_unsigned)
 
 
-def primitive(name: str, *operands: Array) -> Array:
+def primitive(name: str, *operands: Array) -> Any:
     recording = operands[0].recording
     return recording.fresh(recording.builder.apply(name, *(operand.node for operand in operands)))
 

@@ -191,7 +191,7 @@ def _broadcast_arrays(recording: Recording, *args: Any, subok: bool = False) -> 
 
 
 @implements(np.diagonal)
-def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
+def _diagonal(a: Array, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
     builder, sizes = a.recording.builder, a.recording.sizes
     a = _moveaxis(a, (axis1, axis2), (-2, -1))
     a = a[..., offset:] if offset > 0 else a[..., -offset:, :]
@@ -204,7 +204,7 @@ def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
             node = builder.slice(node, axis, 0, length)
         return builder.gather(node, index, [*outer, length])
 
-    return a.viewed(Step(read, None), [*a.example_strides[:-2], sum(a.example_strides[-2:])])  # type: ignore[no-any-return]
+    return a.viewed(Step(read, None), [*a.example_strides[:-2], sum(a.example_strides[-2:])])
 
 
 @implements(np.linalg.diagonal)

@@ -31,7 +31,7 @@ class Globals(dict[str, Any]):
             return watcher.lift(builtins.__import__(name, real, *args, **kwargs))
 
         # The interpreter reads these without asking `__missing__`.
-        self.fixtures = {
+        self.fixtures: dict[str, Any] = {
             "__name__": real.get("__name__"),
             "__file__": real.get("__file__"),
             "__builtins__": _Builtins(self, watched_import),

@@ -6,7 +6,7 @@ import copy
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import cache
-from types import BuiltinMethodType, MethodWrapperType, ModuleType
+from types import BuiltinMethodType, MethodType, MethodWrapperType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from autofuse.frontend.sameness import items_of, same_items
@@ -58,7 +58,10 @@ class Watched:
         is_settled = isinstance(target, ModuleType) and name != "__dict__" and _is_settled(target)
         if not is_settled and not isinstance(value, BuiltinMethodType | MethodWrapperType):
             owner, expected = (type(target), declared) if is_local else (target, value)
-            watcher.host.watch("getattr({}, {}, {})", expected, owner, name, MISSING)
+            if isinstance(expected, MethodType) and expected.__self__ is owner:  # made anew at each read
+                watcher.host.watch("getattr({}, {}).__func__", expected.__func__, owner, name)
+            else:
+                watcher.host.watch("getattr({}, {}, {})", expected, owner, name, MISSING)
         return watcher.lift_loaded(getattr(target, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -99,7 +102,8 @@ class _WatchedClass(Watched):
 
 
 def watched(watcher: Watcher, target: Any, *, is_local: bool = False) -> Any:
-    proxy = object.__new__(_WatchedClass if isinstance(target, type) else _proxy_class(type(target)))
+    kind: Any = type(target)
+    proxy: Any = object.__new__(_WatchedClass if isinstance(target, type) else _proxy_class(kind))
     object.__setattr__(proxy, "_watched_state", (watcher, target, is_local))
     return proxy
 
