@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 from autofuse.api.pytorch.backend import compile_graph  # noqa: E402
 
 TEMPERATURE = 2.0
+fused_norm = af.jit(layer_norm)
 
 
 @pytest.fixture(autouse=True)
@@ -22,11 +23,11 @@ def fresh_dynamo():
 class Block(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.linear, self.norm, self.function = torch.nn.Linear(8, 16), torch.nn.LayerNorm(16), af.jit(layer_norm)
+        self.linear, self.norm = torch.nn.Linear(8, 16), torch.nn.LayerNorm(16)
 
     def forward(self, x, fused=True):
         h = self.linear(x).relu()
-        return (self.function(h, self.norm.weight, bias=self.norm.bias, eps=1e-5) if fused else self.norm(h)).sin()
+        return (fused_norm(h, self.norm.weight, bias=self.norm.bias, eps=1e-5) if fused else self.norm(h)).sin()
 
 
 def counting(graphs):
@@ -117,9 +118,10 @@ def test_what_an_operator_cannot_do_runs_between_graphs():
         torch.compile(lambda x: increment(x), backend="aot_eager", fullgraph=True)(torch.ones(3))
 
 
-def test_a_dict_result():
-    function, x = af.jit(lambda x: {"p": softmax(x)}), torch.randn(2, 3)
-    torch.testing.assert_close(torch.compile(lambda x: function(x)["p"], backend="aot_eager")(x), x.softmax(-1))
+def test_a_module_s_attribute_with_a_dict_result():
+    module, x = torch.nn.Module(), torch.randn(2, 3)
+    module.function = af.jit(lambda x: {"p": softmax(x)})
+    torch.testing.assert_close(torch.compile(lambda x: module.function(x)["p"], backend="aot_eager")(x), x.softmax(-1))
 
 
 def test_a_rebound_global_is_followed_or_reported(monkeypatch):
