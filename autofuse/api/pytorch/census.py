@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from autofuse.api.cases import _range_of as range_of
+from autofuse.api.cases import range_of
 from autofuse.api.pytorch.backend import Backend, Launcher
 from autofuse.api.specs import Spec, expand
 from autofuse.frontend.pytorch.plan import Fusion
