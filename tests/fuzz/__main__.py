@@ -1,7 +1,7 @@
 """Runs many random trials in parallel. Each distinct failure is shrunk, and saved as a script that repeats it.
 
 python -m tests.fuzz --count 2000 --on gpu
-compute-sanitizer --tool memcheck --error-exitcode 1 python -m tests.fuzz --on gpu --exact --reductions
+compute-sanitizer --tool memcheck --report-api-errors no python -m tests.fuzz --on gpu --exact --reductions --count 50
 """
 
 import argparse
@@ -26,7 +26,7 @@ from tests.fuzz.trials import CPUS, GPUS, Hang, draw_large_trial, draw_trial
 from tests.programs import allocate_exactly
 
 DEVICES = {"cpu": CPUS, "emulator": GPUS, "both": CPUS + GPUS, "gpu": GPUS}
-TRIAL_SECONDS = 120
+SLOW_SECONDS, TRIAL_SECONDS = 15, 90
 SCRIPT = """{description}
 from autofuse.codegen import lower
 from autofuse.runtime.devices import detect_device
@@ -109,7 +109,10 @@ def work(jobs, options, deadline, taken, passed, current):
         if current.value >= len(jobs):
             return
         signal.alarm(TRIAL_SECONDS)
-        if run(jobs[current.value], options, gpu):
+        job, started = jobs[current.value], time.monotonic()
+        if run(job, options, gpu):
+            if (seconds := time.monotonic() - started) > SLOW_SECONDS:
+                print(f"--- {job} took {seconds:.0f} s", flush=True)
             with passed.get_lock():
                 passed.value += 1
         elif gpu:  # a fault ruins the CUDA context, so a new process takes over
@@ -141,10 +144,14 @@ def main():
         worker.start()
         workers[worker.sentinel] = worker, current
 
+    last_moment = started + options.seconds + options.shrink + SLOW_SECONDS
     for _ in range(options.processes):
         start()
     while workers:
-        worker, current = workers.pop(wait(workers)[0])
+        ended = wait(workers, min(last_moment - time.monotonic(), 3600))
+        worker, current = workers.pop(ended[0] if ended else next(iter(workers)))
+        if not ended:
+            worker.kill()
         worker.join()
         if worker.exitcode and current.value in range(len(jobs)):
             if worker.exitcode < 0:

@@ -192,6 +192,8 @@ class _Writer:
         moved = self.add("move", f"{x}.transpose({self.random.sample(range(rank), rank)})")
         if self.shape(moved) == self.shape(x):
             self.add("arithmetic", f"{x} + {moved}")
+        elif self.chance(0.3):
+            self.add("move", f"{moved}.reshape({self.random.choice(['-1', f'{x}.shape', f'len({moved}), -1'])})")
 
     def write_reshape(self, x):
         axis, factor = self.axis(x), self.random.choice([2, 4, 3, 8, 32])
@@ -293,7 +295,7 @@ def draw_function(random, most=20_000):
     """A function of a few operations, whose first argument has at most `most` elements."""
     writer = _Writer(random, most)
     newest = writer.argument(random.choice(DTYPES), draw_shape(random, most))
-    for _ in range(random.randint(2, 7)):
+    for _ in range(random.randint(1, 7)):
         before = list(writer.arguments), list(writer.lines), dict(writer.tensors)
         try:
             getattr(writer, random.choice(KINDS))(random.choice([*writer.tensors]) if writer.chance(0.25) else newest)

@@ -123,7 +123,8 @@ def draw_large_trial(random, devices):
     for extent in random.sample(sorted(set(shape)), min(len(set(shape)), random.randint(1, 2))):
         factor = max(int((room ** random.choice([0.5, 1])) ** (1 / shape.count(extent))), 1)
         factor = random.choice([factor, 1 << factor.bit_length() - 1])
-        scale[extent], room = extent * factor, room / factor ** shape.count(extent)
+        scale[extent] = extent * factor + random.choice([0, 0, 1, 5])
+        room = room / factor ** shape.count(extent)
     if max(math.prod(scale.get(n, n) for n in a.shape) for a in trial.function.arguments) > 2**27:
         return draw_large_trial(random, devices)
     return _scheduled(random, replace(trial, scale=scale), from_the_space)
