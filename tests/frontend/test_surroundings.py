@@ -20,7 +20,7 @@ import pytest
 from numpy import arange, float32, zeros
 
 import autofuse as af
-from tests.frontend.engines import DEFAULT, assert_same
+from tests.frontend.engines import DEFAULT, Evaluated, assert_same
 
 THIS = sys.modules[__name__]
 SCALE = 2.0
@@ -28,13 +28,15 @@ TABLE = None
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 
 
-def follows(function, *changes, args=(X,)):
+def follows(function, *changes, args=(X,), is_reused=True):
     """The traced function agrees with the plain one at first, and after each change."""
     traced = DEFAULT(function)
     for change in (lambda: None, *changes):
         change()
         for _ in range(2):
             assert_same(traced(*args), function(*args))
+    if isinstance(traced, Evaluated) and is_reused:
+        assert len(traced.traces) <= 2 + len(changes)
 
 
 @pytest.fixture
@@ -171,7 +173,7 @@ class Norm:
         return cls.eps
 
     def __call__(self, x):
-        result = self.blank(x)
+        result = self.blank(x) + np.zeros(x.shape)
         result += x * self.doubled + self.floor()
         return result
 
@@ -281,6 +283,19 @@ def test_numpy_under_any_name():
     follows(function)
 
 
+def test_casts_in_code_that_the_interpreter_has_specialized():
+    follows(lambda x: sum(np.float64(x) + float32(x) for _ in range(100)))
+
+
+def test_a_pytorch_module_as_a_holder_of_state():
+    torch = pytest.importorskip("torch")
+    norm = torch.nn.LayerNorm(4).requires_grad_(False)
+    traced = af.jit(lambda x: x * norm.weight + norm.eps)
+    traced(X)
+    norm.eps, norm.weight = 1.0, torch.nn.Parameter(torch.full([4], 2.0), requires_grad=False)
+    assert_same(traced(X), X * 2 + 1)
+
+
 def test_functions_in_tables():
     table = {"act": np.tanh, "make": np.zeros, "cast": np.float64}
 
@@ -320,7 +335,7 @@ def test_code_that_runs_without_stand_ins_is_not_stale():
     def shifted(x):
         return x + config.eps
 
-    follows(lambda x: shifted(x), lambda: setattr(config, "eps", 2))
+    follows(lambda x: shifted(x), lambda: setattr(config, "eps", 2), is_reused=False)
 
 
 def test_copies_of_objects():

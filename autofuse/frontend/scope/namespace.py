@@ -7,6 +7,7 @@ import dis
 import sys
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType, MethodType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -78,9 +79,13 @@ def is_about_to_be_called() -> bool:
 
 @lru_cache(maxsize=1024)
 def _callees(code: CodeType) -> set[int]:
-    """The instructions for which the smallest larger expression that starts at the same place is a call."""
+    """The instructions for which the smallest larger expression that starts at the same place is a call.
+
+    Each counts with the offsets of its inline cache, where Python 3.12 leaves `f_lasti` once the code is warm.
+    """
     starting: dict[Any, list[tuple[Any, dis.Instruction]]] = {}
-    for instruction in dis.get_instructions(code):
+    instructions = list(dis.get_instructions(code))
+    for instruction in instructions:
         if (span := instruction.positions) and span.col_offset is not None:
             end = span.end_lineno, span.end_col_offset
             starting.setdefault((span.lineno, span.col_offset), []).append((end, instruction))
@@ -89,7 +94,8 @@ def _callees(code: CodeType) -> set[int]:
         for call_end in {end for end, instruction in group if instruction.opname in _CALLS}:
             callee_end = max((end for end, _ in group if end < call_end), default=None)
             callees |= {instruction.offset for end, instruction in group if end == callee_end}
-    return callees
+    pairs = pairwise(instruction.offset for instruction in instructions)
+    return {offset for start, end in pairs if start in callees for offset in range(start, end)}
 
 
 def callee_for(watcher: Watcher, function: Any) -> Callable[..., Any] | None:

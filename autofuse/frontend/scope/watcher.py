@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _PLAIN = (int, float, complex, str, bytes, type(None), range, np.generic, np.dtype, enum.Enum, BaseException)
 _NAMESPACES = (ModuleType, SimpleNamespace, argparse.Namespace, threading.local)
+_STATEFUL = ("torch.nn.modules", "torch.optim")  # libraries' objects that users keep their own state in
 _CACHED_FUNCTION = type(functools.cache(len))
 
 
@@ -65,7 +66,7 @@ class Watcher:
     def lift_loaded(self, value: Any) -> Any:
         """As `lift`, for a global or an attribute at the moment that the user's code loads it."""
         callee = callee_for(self, value) if callable(value) and not is_watched(value) else None
-        return callee if callee and is_about_to_be_called() else self.lift(value)
+        return callee if callee and (value is super or is_about_to_be_called()) else self.lift(value)
 
     def lower(self, tree: Any, variable: str | None = None) -> Any:
         """The real value to leave in the function's surroundings, perhaps in a global or closure `variable`."""
@@ -153,7 +154,7 @@ class Watcher:
             return functools.partial(self.lift(value.func), *self.lift(value.args), **keywords)
         if self.is_users(value):
             return value if isinstance(value.__globals__, Globals) else self._copy(value)
-        if not is_library_class(kind):
+        if not is_library_class(kind) or kind.__module__.startswith(_STATEFUL):
             return watched(self, value)
         if libraries.indexer_name(value):
             return Routed(self.recording, value)
