@@ -137,11 +137,11 @@ def main() -> bool:
     with tempfile.TemporaryDirectory(prefix="autofuse-models-", ignore_cleanup_errors=True) as folder:
         run = Run(options, Path(folder))
         run.stage(run.compile, run.processes, options.together)
-        run.stage(run.measure, itertools.product(options.tasks, ["default"]))
+        run.stage(run.measure, itertools.product(options.tasks, ["inductor", "default"]))
         if options.budget != 0:
             run.stage(run.tune, each)
         run.stage(run.load_tuned, each, is_parallel=True)
-        run.stage(run.measure, itertools.product(options.tasks, ["inductor", "tuned"]))
+        run.stage(run.measure, itertools.product(options.tasks, ["tuned"]))
         run.stage(run.check, each)
     for columns in (STEPS, STARTS):
         table = Table("Task", columns, None, device=device.name, budget=options.budget, together=options.together)

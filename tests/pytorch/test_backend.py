@@ -106,6 +106,17 @@ def test_a_second_pass_starts_from_a_stored_result(device, monkeypatch):
     assert [len(fusion.region.inputs) for fusion in watcher.fusions] == [3, 2]
 
 
+def test_the_gradient_of_cross_entropy_needs_no_reduction(device):
+    logits, labels = torch.randn(4, 9, device=device, requires_grad=True), torch.tensor([8, -100, 0, 3], device=device)
+    *_, backward = check(F.cross_entropy, logits, labels).fusions
+    assert not any(step.target is torch.ops.aten.sum.dim_IntList for step in backward.region.steps)
+
+    def picked(values, index):
+        return torch.where(torch.arange(9, device=device) == index, values, 0).sum(-1, keepdim=True)
+
+    check(picked, logits[:, :1].detach(), torch.tensor([[9], [-1], [0], [8]], device=device))
+
+
 def test_a_long_chain_with_many_inputs(device):
     tensors = list(torch.randn(420, 4, device=device))
     assert len(check(lambda tensors: sum(x * 2 for x in tensors), tensors).fusions) > 1

@@ -8,6 +8,7 @@ from torch import fx
 from torch._ops import OpOverload
 from torch._prims.rng_prims import run_with_rng_state
 
+from autofuse.frontend.pytorch.one_hot import skip_zeros
 from autofuse.frontend.pytorch.pooling import split_pools
 from autofuse.frontend.pytorch.seeds import RANDOM
 from autofuse.frontend.pytorch.support import is_view, mutates, obstacle, only_reads, readers_of, root_of
@@ -32,6 +33,7 @@ def clean(graph: fx.Graph) -> None:
             node.replace_all_uses_with(source, lambda user: user.op != "output")
         elif node.target in _RESHAPES and (source := node.all_input_nodes[0]).target in _RESHAPES:
             node.replace_input_with(source, source.all_input_nodes[0])
+    skip_zeros(graph)
     graph.eliminate_dead_code()
     split_pools(graph)
 

@@ -180,7 +180,7 @@ def _nll_loss_backward(
         target, grad = target.unsqueeze(axis), grad.unsqueeze(axis) if grad.ndim else grad
     grad = grad if weight is None else grad * weight.view(-1, *trailing)
     classes = torch.arange(x.shape[axis], device=x.device).view(-1, *trailing)
-    return torch.where((classes == target) & (target != ignored), grad, 0).contiguous()
+    return torch.where(classes == target, torch.where(target == ignored, 0, grad), 0).contiguous()
 
 
 @_decomposes(aten.native_dropout.default)
