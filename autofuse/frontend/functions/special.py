@@ -18,7 +18,7 @@ def _expit(x: Any) -> Any:
 
 @formula("scipy.special.log_expit")
 def _log_expit(x: Any) -> Any:
-    return np.minimum(x, 0) - np.log1p(np.exp(-abs(x)))
+    return -np.logaddexp(0, -x)
 
 
 @formula("scipy.special.logit")

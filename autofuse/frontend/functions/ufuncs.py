@@ -168,16 +168,12 @@ def _nextafter(x: Any, toward: Any) -> Any:
 
 @formula(np.logaddexp)
 def _logaddexp(x: Any, y: Any) -> Any:
-    return np.maximum(x, y) + np.log1p(np.exp(_negative_gap(x, y)))
+    return np.maximum(x, y) + np.where(x == y, math.log(2), np.log1p(np.exp(-abs(x - y))))  # inf - inf is NaN
 
 
 @formula(np.logaddexp2)
 def _logaddexp2(x: Any, y: Any) -> Any:
-    return np.maximum(x, y) + np.log1p(np.exp2(_negative_gap(x, y))) * math.log2(math.e)
-
-
-def _negative_gap(x: Any, y: Any) -> Any:
-    return np.where(x == y, 0, -abs(x - y))  # equal infinities would give NaN
+    return np.maximum(x, y) + np.where(x == y, 1, np.log1p(np.exp2(-abs(x - y))) * math.log2(math.e))
 
 
 @formula(np.reciprocal)
