@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import lru_cache
+
 from autofuse.codegen.arrange import arrange
 from autofuse.codegen.frame import Frame
 from autofuse.codegen.loops import LoopKernel
@@ -11,6 +14,8 @@ from autofuse.codegen.program import Binding, Program
 from autofuse.codegen.regions import partition_vector_loops
 from autofuse.codegen.scalarize import scalarize
 from autofuse.codegen.unit import assemble
+from autofuse.ir.concretize import Concrete
+from autofuse.ir.device import Device
 from autofuse.ir.kernel import Kernel
 from autofuse.ir.nest import Mode
 from autofuse.ir.schedule import Schedule
@@ -22,7 +27,7 @@ VERSION = 1  # raise it when generated code changes enough to make stored timing
 
 def lower(schedule: Schedule) -> Program:
     """Raises ScheduleError if the schedule asks for more than the device has."""
-    return assemble(schedule.concrete, schedule.device, lower_to_loops(schedule))
+    return _program(schedule.concrete, schedule.device, tuple(schedule.kernels))
 
 
 def loop_nest(schedule: Schedule) -> str:
@@ -30,8 +35,17 @@ def loop_nest(schedule: Schedule) -> str:
 
 
 def lower_to_loops(schedule: Schedule) -> list[LoopKernel]:
-    numerics = Numerics(schedule.concrete.graph, schedule.device.is_gpu)
-    return [_lower_kernel(f"kernel{number}", kernel, numerics) for number, kernel in enumerate(schedule.kernels)]
+    return _lower_kernels(schedule.concrete, schedule.kernels)
+
+
+@lru_cache(maxsize=4)  # the space lowers a default schedule to be sure of it, just before its caller does
+def _program(concrete: Concrete, device: Device, kernels: tuple[Kernel, ...]) -> Program:
+    return assemble(concrete, device, _lower_kernels(concrete, kernels))
+
+
+def _lower_kernels(concrete: Concrete, kernels: Sequence[Kernel]) -> list[LoopKernel]:
+    numerics = Numerics(concrete.graph, is_gpu=any(kernel.device.is_gpu for kernel in kernels))
+    return [_lower_kernel(f"kernel{number}", kernel, numerics) for number, kernel in enumerate(kernels)]
 
 
 def _lower_kernel(name: str, kernel: Kernel, numerics: Numerics) -> LoopKernel:

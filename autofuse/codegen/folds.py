@@ -24,11 +24,12 @@ from autofuse.ir.conditions import Mask
 from autofuse.ir.domain import Reduction
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import at_most, greatest, product
-from autofuse.ir.index import ZERO, Index, Var
+from autofuse.ir.index import ZERO, Index, Var, delinearize
 from autofuse.ir.nest import Mode
 from autofuse.ir.reducers import REDUCERS, Reducer, Term
 
 State = tuple[Value, ...]
+WIDEST_TREE = 64  # partial results
 LONGEST_CHAIN = 256  # additions in a row before an accumulator gets more precision
 
 
@@ -151,8 +152,8 @@ def reduce(frame: Frame, reduction: Reduction, state: State) -> State:
         state = (state[0], IndexValue(DType.INT32, position.index))
     if reducer.in_passes and tile:
         state, mask, chain = reducer.in_passes(do, tile_pass), (), chain[: -len(tile)]
-    elif is_long(chain) and tile and not is_long(tile):
-        state, mask, chain = fold(reducer, state, mask, tile, is_pass=True), (), chain[: -len(tile)]
+    while is_long(chain) and (inner := next((chain[n:] for n in range(1, len(chain)) if not is_long(chain[n:])), [])):
+        state, mask, chain = fold(reducer, state, mask, inner, is_pass=True), (), chain[: -len(inner)]
     if is_long(chain):
         if dtypes[0] is DType.FLOAT64 and reducer.name == "sum":
             total, lost = fold(REDUCERS["compensated_sum"], (*state, Number(DType.FLOAT64, 0)), mask, chain)
@@ -161,10 +162,27 @@ def reduce(frame: Frame, reduction: Reduction, state: State) -> State:
             wide = fold(reducer, tuple(converted(value, DType.FLOAT64) for value in state), mask, chain)
             state = tuple(map(converted, wide, dtypes))
         mask, chain = (), []
-    if last:
+    is_narrow = all(isinstance(loop.extent, int) for loop in last) and at_most(
+        product(loop.extent for loop in last), WIDEST_TREE
+    )
+    if last and chain and is_narrow and frame.serial(last) == frame.vectors(last) and not reducer.in_passes:
+        state, mask, chain = _tree(reducer, Fold(frame, f"{name}_part", reducer, state, mask, chain, ()), last), (), []
+    elif last:
         state, mask, chain = fold(reducer, state, mask, chain), (), last
     if chain or across:
         state = Fold(frame, name, reducer, state, mask, chain, across).result
     else:
         state = fold(reducer, state, mask, ())
     return tuple(map(converted, state, dtypes))
+
+
+def _tree(reducer: Reducer, partials: Fold, loops: Sequence[Var]) -> State:
+    """Combines the partial results along `loops` in pairs, so that no step waits for a long chain of others."""
+    sizes = [loop.extent for loop in loops]
+    states: list[State] = []
+    for number in range(greatest(product(sizes))):
+        place = dict(zip(loops, delinearize(Index.of(number), sizes), strict=True))
+        states.append(tuple(Read(array, slot.substitute(place)) for array, slot in partials.places))
+    while len(states) > 1:
+        states = [*states[2:], reducer.combine(do, *states[:2])]
+    return states[0]

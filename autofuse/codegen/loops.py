@@ -153,9 +153,12 @@ class Statement:
 
 @dataclass
 class For(Statement):
+    """With `limit`, a condition that falls by one in each iteration, it stops where that fails."""
+
     loop: Var
     mode: Mode
     body: list[Statement]
+    limit: Index | None = None
 
 
 @dataclass

@@ -9,7 +9,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from autofuse.codegen.loops import Apply, Number, Value, do
+from autofuse.codegen.loops import Apply, Convert, IndexValue, Number, Value, do
+from autofuse.codegen.spelling import INT32_MAX, index_magnitude
 from autofuse.ir import ops
 from autofuse.ir.dtypes import DType
 from autofuse.ir.graph import Constant, Elementwise, Graph, Node, Reduce, View
@@ -18,6 +19,7 @@ from autofuse.ir.ops import CAST, OPS, RELABEL
 from autofuse.ir.uses import variables_of
 
 Division = Callable[[Value, Value], Value]
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 LEAST_NORMAL = 2.0**-126
 
 
@@ -55,7 +57,20 @@ class Numerics:
             if node.op == "subtract":
                 left, addend = (do("negative", left), addend) if side else (left, do("negative", addend))
             return Apply("fma", [left, right, addend])
+        if node.op in COMPARISONS and any(map(_is_small_index, operands)):
+            operands = list(map(_narrowed, operands))
         return Apply(node.op, operands)
+
+
+def _is_small_index(value: Value) -> bool:
+    return isinstance(value, IndexValue) and index_magnitude(value.index) < INT32_MAX
+
+
+def _narrowed(value: Value) -> Value:
+    """An int32 that compares with any small index as this int64 does."""
+    if isinstance(value, IndexValue) and _is_small_index(value):
+        return IndexValue(DType.INT32, value.index)
+    return Convert(DType.INT32, do("minimum", do("maximum", value, -INT32_MAX), INT32_MAX))
 
 
 def _division(node: Elementwise, is_exact: bool, floor: float, is_gpu: bool) -> Division:

@@ -37,7 +37,7 @@ from autofuse.codegen.loops import (
 )
 from autofuse.codegen.spelling import extent_text, integer_type, magnitude, storage_type, to_storage, value_type
 from autofuse.codegen.transfers import WORD
-from autofuse.ir.conditions import Mask, interior_along
+from autofuse.ir.conditions import Mask, always, interior_along
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import greatest
 from autofuse.ir.graph import postorder
@@ -140,13 +140,16 @@ class Printer:
         elif statement.mode is Mode.VECTOR and _is_simd(statement):
             self.line("#pragma omp simd")
         kind = self.counter_type(magnitude(extent))
-        with self.block(f"for ({kind} {loop} = 0; {loop} < {extent_text(end)}; {loop}++)"):
+        stop, known, outside = extent_text(end), self._known, self._unrolled
+        if statement.limit:
+            count = self.index(statement.limit.without([loop]) + 1)
+            stop, self._known = f"({count} < {stop} ? {count} : {stop})", known | {statement.limit: True}
+        self._unrolled = [*outside, loop] if unrolled else outside
+        with self.block(f"for ({kind} {loop} = 0; {loop} < {stop}; {loop}++)"):
             if end != extent:  # a fixed count keeps the arrays that it indexes in registers
                 self.line(f"if ({loop} >= {extent_text(extent)}) continue;")
-            outside = self._unrolled
-            self._unrolled = [*outside, loop] if unrolled else outside
             self.statements(statement.body)
-            self._unrolled = outside
+        self._known, self._unrolled = known, outside
 
     def _branch(self, statement: If) -> None:
         test, outside = self._mask(statement.mask), self._known
@@ -194,7 +197,9 @@ class Printer:
     def _mask(self, mask: Mask) -> str:
         if any(self._known.get(condition) is False for condition in mask):
             return "false"
-        return " && ".join(self._test(condition) for condition in mask if condition not in self._known) or "true"
+        facts = [fact for fact, holds in self._known.items() if holds]
+        undecided = (c for c in mask if not any(c.terms == fact.terms and always(c - fact) for fact in facts))
+        return " && ".join(map(self._test, undecided)) or "true"
 
     def _test(self, condition: Index) -> str:
         """Names the unrolled iterations that are proved to pass, so that the native compiler drops their tests."""
@@ -217,12 +222,7 @@ class Printer:
             if value not in self._names:
                 text = self._expression(value)
                 if not isinstance(value, Number | Argument):
-                    kind = (
-                        self.counter_type(magnitude(value.extent))
-                        if isinstance(value, CheckedIndex)
-                        else value_type(value.dtype)
-                    )
-                    self.line(f"const {kind} {(name := self._fresh())} = {text};")
+                    self.line(f"const {value_type(value.dtype)} {(name := self._fresh())} = {text};")
                     text = name
                 self._names[value] = text
         return self._names[root]

@@ -25,14 +25,15 @@ from autofuse.codegen.loops import (
     do,
 )
 from autofuse.codegen.numerics import Numerics
+from autofuse.codegen.spelling import INT32_MAX
 from autofuse.codegen.stages import Stage, Tile
 from autofuse.codegen.staging import StagedStore, staged_reads
 from autofuse.codegen.transfers import FetchAhead, Store, hold
 from autofuse.ir.buffers import Buffer, Stored
 from autofuse.ir.conditions import NEVER, Mask, inside, mask_of
 from autofuse.ir.dtypes import DType
-from autofuse.ir.extents import Extent
-from autofuse.ir.graph import Constant, Elementwise, Node, Parameter, Position, Reduce, Select, Shape, postorder
+from autofuse.ir.extents import Extent, greatest
+from autofuse.ir.graph import Constant, Elementwise, Gather, Node, Parameter, Position, Reduce, Select, Shape, postorder
 from autofuse.ir.index import Index, Lookup, Var
 from autofuse.ir.nodes import at
 from autofuse.ir.ops import CAST, RELABEL
@@ -56,6 +57,8 @@ class _Scalarizer:
     def __init__(self, frame: Frame, numerics: Numerics) -> None:
         self.frame, self.numerics, self.kernel = frame, numerics, frame.kernel
         self.operands: dict[_Wanted, list[_Wanted]] = {}
+        self.in_loops: dict[Point, Point] = {}
+        self.in_axes: dict[Point, Point] = {}
         self.placed: dict[Use, Placed] = {}
         self.staged: dict[Node, dict[Index, Read]] = {}
         self.values: dict[_Wanted, Value] = {}
@@ -87,7 +90,10 @@ class _Scalarizer:
         return [*stages, *self.prefetches]
 
     def _in_loops(self, point: Point) -> Point:
-        return tuple(map(self.kernel.nest.at, point))
+        if point not in self.in_loops:
+            self.in_loops[point] = tuple(map(self.kernel.nest.at, point))
+            self.in_axes.setdefault(self.in_loops[point], point)
+        return self.in_loops[point]
 
     def _is_tiled(self, node: Node) -> bool:
         if isinstance(node, Stored):
@@ -109,11 +115,18 @@ class _Scalarizer:
             if self._is_tiled(node):
                 # A halo over a reduction would repeat it.
                 wanted = self._tile(node, list(points[node]), may_widen=node not in after_reduction)
-            along = self._in_loops(self.kernel.domain.reductions[node.fold].along) if isinstance(node, Reduce) else ()
             for item in wanted:
-                self.operands[item] = [_Wanted(*use) for use in operand_uses(node, item.point, along)]
+                self.operands[item] = self._operands(node, item.point)
                 for operand in self.operands[item]:
                     points[operand.node][operand.point] = None
+
+    def _operands(self, node: Node, point: Point) -> list[_Wanted]:
+        """Follows index maps in terms of the axes if it can. The loops overshoot them, so less can be proved there."""
+        along = self.kernel.domain.reductions[node.fold].along if isinstance(node, Reduce) else ()
+        if point in self.in_axes and not isinstance(node, Gather):
+            uses = operand_uses(node, self.in_axes[point], along)
+            return [_Wanted(operand, self._in_loops(where)) for operand, where in uses]
+        return [_Wanted(*use) for use in operand_uses(node, point, self._in_loops(along))]
 
     def _tile(self, node: Node, points: list[Point], may_widen: bool) -> list[_Wanted]:
         own = self._own_loops(node, variables_of(part for point in points for part in point))
@@ -179,29 +192,37 @@ class _Scalarizer:
             return value
         if source not in self.tiles:
             slots, name = self._own_loops(node, value.variables), f"{node.name}_held"
-            if isinstance(node, Stored) and isinstance(value, Read):
+            if isinstance(node, Stored) and isinstance(value, Read) and self.frame.is_gpu:
                 self.tiles[source] = hold(self.frame, name, value, slots)
             else:
-                self.tiles[source] = Tile(
-                    self.frame, name, value, slots, in_shared=node.name in self.kernel.shared
-                ).result
+                in_shared, mask = node.name in self.kernel.shared, self._overshoot(value)
+                self.tiles[source] = Tile(self.frame, name, value, slots, in_shared=in_shared, mask=mask).result
         tile = self.tiles[source]
         return Read(tile.array, tile.index.substitute(shifts))
+
+    def _overshoot(self, value: Value) -> Mask:
+        """The guards that spare a CPU the lanes past the end, of which nothing is kept. A GPU runs them for free."""
+        guards = () if self.frame.is_gpu else self.kernel.nest.mask(frozenset(self.kernel.domain.axes))
+        return tuple(guard for guard in guards if value.variables.issuperset(self.frame.serial(guard.variables)))
 
     def _looked_up(self, point: Point) -> Point:
         """`point` with each data-dependent index tied to the value that supplies it."""
         lookups = [atom for part in point for atom in part.atoms() if isinstance(atom, Lookup)]
         for lookup in lookups:
             if lookup not in self.lookups:
-                checked = self._checked_index(cast(Use, lookup.source), lookup.bounds[1] + 1)
-                self.lookups[lookup] = Index.of(Lookup(lookup.text, checked, checked.extent, checked.variables))
+                extent = lookup.bounds[1] + 1
+                checked = self._checked_index(cast(Use, lookup.source), extent)
+                self.lookups[lookup] = Index.of(Lookup(lookup.text, checked, extent, checked.variables))
         return tuple(part.substitute(self.lookups) for part in point) if lookups else point
 
-    def _checked_index(self, use: Use, extent: Extent) -> CheckedIndex:
+    def _checked_index(self, use: Use, extent: Extent) -> Value:
         value = self.values[_Wanted(*use)]
         if value.dtype is DType.UINT64:
             value = do("minimum", value, DType.INT64.limits[1])
-        return CheckedIndex(converted(value, DType.INT64), extent, _in_bounds(self._looked_up(use[1]), use[0].shape))
+        is_real = _in_bounds(self._looked_up(use[1]), use[0].shape)
+        checked = CheckedIndex(converted(value, DType.INT64), extent, is_real)
+        narrow = converted(checked, DType.INT32 if greatest(extent) <= INT32_MAX else DType.INT64)
+        return Tile(self.frame, "index", narrow, self.frame.vectors(narrow.variables)).result
 
     def _store(
         self, buffer: Buffer, point: Point, value: Value, axes: frozenset[Var], parts: Sequence[Var] = ()

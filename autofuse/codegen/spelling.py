@@ -37,8 +37,10 @@ def to_storage(text: str, dtype: DType) -> str:
 def conversion(text: str, source: DType, target: DType) -> str:
     if target is DType.BOOL:
         return f"{text} != 0"
+    if source is DType.BOOL and target.compute is DType.FLOAT32:
+        return f"af_where_f32({text}, 1, 0)"
     if target.compute is not target:
-        is_wide = source.kind != "b" and source.itemsize > 2 and source is not DType.FLOAT32
+        is_wide = source.itemsize > 2 and source is not DType.FLOAT32
         return from_storage(to_storage(f"af_narrow_double({text})" if is_wide else f"(float){text}", target), target)
     if source.kind == "f" and target.kind in "iu" and target not in (DType.INT32, DType.INT64):
         # By way of a wider signed type, so that a value out of range wraps around, as it does in NumPy.

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 
 from autofuse.codegen.frame import Frame
-from autofuse.codegen.loops import Apply, Array, Assign, Convert, Declare, Read, Statement, Value
+from autofuse.codegen.loops import Apply, Array, Assign, Convert, Declare, Read, Statement, Value, guarded
+from autofuse.ir.conditions import Mask
+from autofuse.ir.extents import LARGEST, greatest
 from autofuse.ir.graph import postorder
 from autofuse.ir.index import Var
 
@@ -42,7 +44,7 @@ def declared(*arrays: Array) -> list[Statement]:
 
 
 class Tile(Stage):
-    """`value` for every iteration of `slots`, which also give the array's order."""
+    """`value` for every iteration of `slots`, which also give the array's order, where `mask` holds."""
 
     early = True
 
@@ -54,12 +56,16 @@ class Tile(Stage):
         slots: Sequence[Var],
         around: Iterable[Var] = (),
         in_shared: bool = False,
+        mask: Mask = (),
     ) -> None:
         self.value = value = hoisted(frame, value)
         outer = set(frame.serial([*value.variables, *around])) - set(slots)
-        super().__init__(frame, outer, frame.serial(slots), [value])
+        loops = frame.serial(slots)
+        if isinstance(value, Read) and value.array.buffer and not frame.is_gpu:  # a copy follows the order of memory
+            loops.sort(key=lambda loop: -abs(greatest(value.index.stride(loop) or LARGEST)))
+        super().__init__(frame, outer, loops, [value])
         self.array, self.slot = frame.private(name, value.dtype, slots, in_shared)
-        self.array.stage = self
+        self.array.stage, self.mask = self, mask
 
     @property
     def result(self) -> Read:
@@ -69,7 +75,7 @@ class Tile(Stage):
         return declared(self.array)
 
     def body(self) -> list[Statement]:
-        return [Assign([(self.array, self.slot, self.value)])]
+        return guarded(self.mask, [Assign([(self.array, self.slot, self.value)])])
 
 
 def hoisted(frame: Frame, root: Value) -> Value:

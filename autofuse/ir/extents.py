@@ -120,6 +120,8 @@ def _symbolic_floor_div(dividend: Extent, divisor: Extent) -> Extent:
     if isinstance(divisor, int) and divisor < 0:
         return floor_div(-dividend, -divisor)
     whole, rest = peel(dividend, divisor)
+    if rest == 0:
+        return whole
     for quotient in (0, -1, span(rest)[0] // max(greatest(divisor), 1)):
         if at_most(quotient * divisor, rest) and at_most(rest + 1, (quotient + 1) * divisor):
             return tidy(whole + quotient)

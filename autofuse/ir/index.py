@@ -317,13 +317,19 @@ def _recombined(index: Index) -> Index:
     return index
 
 
+@lru_cache(maxsize=1 << 12)
+def _axis(axis: int, extent: Extent) -> tuple[Var, Index]:
+    variable = Var(f"d{axis}", extent)
+    return variable, Index.of(variable)
+
+
 def axis_variables(shape: Sequence[Extent]) -> tuple[Var, ...]:
     """The variables in which a tensor of this shape writes its index maps."""
-    return tuple(Var(f"d{axis}", extent) for axis, extent in enumerate(shape))
+    return tuple(_axis(axis, extent)[0] for axis, extent in enumerate(shape))
 
 
 def identity(shape: Sequence[Extent]) -> tuple[Index, ...]:
-    return tuple(map(Index.of, axis_variables(shape)))
+    return tuple(_axis(axis, extent)[1] for axis, extent in enumerate(shape))
 
 
 def linearize(index: Sequence[Index], shape: Sequence[Extent]) -> Index:

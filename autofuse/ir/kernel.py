@@ -35,7 +35,7 @@ class Partial:
     buffers: tuple[Buffer, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """Tensors are named as in `tensors`. A position of None is outside every serial loop."""
 

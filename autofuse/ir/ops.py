@@ -115,8 +115,8 @@ _TABLE = [
     ),
     _extremum("maximum", ">", "af_maximum_{t}"),
     _extremum("minimum", "<", "af_minimum_{t}"),
-    _extremum("fmax", ">", "fmax{f}"),
-    _extremum("fmin", "<", "fmin{f}"),
+    _extremum("fmax", ">", "af_fmax_{t}"),
+    _extremum("fmin", "<", "af_fmin_{t}"),
     *map(_rounding, ["floor", "ceil", "trunc", "rint"]),
     *map(_prelude, ["exp", "log", "tanh"]),
     _prelude("erf", formula=_special("erf")),
@@ -148,7 +148,7 @@ _TABLE = [
     Op("invert", 1, {"b": "!{0}", "iu": "~{0}"}),
     _prelude("left_shift", 2, "iu"),
     _prelude("right_shift", 2, "iu"),
-    Op("where", 3, {"biuf": "{0} ? {1} : {2}"}),
+    Op("where", 3, {"f": "af_where_{t}({0}, {1}, {2})", "biu": "{0} ? {1} : {2}"}),
     Op("random_bits", 2, {"i": "af_random_bits({0}, {1})"}, DType.UINT32, formula=_random_bits),
 ]
 

@@ -64,6 +64,8 @@ class Sizes:
         return True
 
     def less(self, first: Extent, second: Extent) -> bool:
+        if first == 0 and isinstance(second, Size):
+            return True
         is_less = self.value(first) < self.value(second)
         self._record(second - first - 1 if is_less else first - second, ">=")
         return is_less

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
+from autofuse.codegen import lower
+from autofuse.errors import ScheduleError
 from autofuse.ir.buffers import Buffer
 from autofuse.ir.concretize import Concrete
 from autofuse.ir.device import Device
@@ -29,6 +32,10 @@ COUPLED = (
     ("unroll", "threads"),
     ("prefetch", "headroom"),
 )
+# Only lowering finds out whether a tile can be staged, and fits in shared memory. These defaults ask for less and less.
+_UNSTAGED: Choices = {"ragged": "narrow", "transpose_in_shared": False}
+_SMALL: Choices = {"threads": 128, "cluster": 1, "line": 32, "unroll": 1, "nested_unroll": 1, "one_pass": False}
+RETREATS: list[Choices] = [{}, _UNSTAGED, {**_UNSTAGED, **_SMALL}, {**_UNSTAGED, **_SMALL, "vector": 1, "slots": 1}]
 
 
 class Proposal(NamedTuple):
@@ -42,6 +49,17 @@ def propose(concrete: Concrete, device: Device, choices: Choices | None = None) 
     A choice that is missing or unfit takes its default, which may depend on the others. So with no choices this is the
     default schedule. Raises ScheduleError for choices that cannot pay off.
     """
+    if choices:
+        return _propose(concrete, device, choices, {})
+    for defaults in RETREATS[:-1]:
+        with suppress(ScheduleError):
+            proposal = _propose(concrete, device, {}, defaults)
+            lower(proposal.schedule)
+            return proposal
+    return _propose(concrete, device, {}, RETREATS[-1])
+
+
+def _propose(concrete: Concrete, device: Device, choices: Choices, defaults: Choices) -> Proposal:
     schedule, asked = Schedule(concrete, device), dict[str, Knob]()
     scopes: Counter[str] = Counter()
     already_read: set[Buffer] = set()
@@ -52,7 +70,7 @@ def propose(concrete: Concrete, device: Device, choices: Choices | None = None) 
         result = _result(schedule, number)
         scope = result + "'" * scopes[result]
         is_negligible = whole.moved_bytes * NEGLIGIBLE < concrete.moved_bytes
-        choose = Chooser({}, {}, scope) if is_negligible else Chooser(choices or {}, asked, scope)
+        choose = Chooser({}, defaults, {}, scope) if is_negligible else Chooser(choices, defaults, asked, scope)
         structure = reshape_graph(schedule, number, whole, choose)
         if structure is None:
             scopes[result] += _result(schedule, number) != result

@@ -21,12 +21,14 @@ class Chooser:
     """Answers for one kernel, whose knobs are named `scope.knob`, and notes in `asked` what was asked."""
 
     choices: Choices
+    defaults: Choices  # by bare name, in place of the rules' own
     asked: dict[str, Knob]
     scope: str
 
     def pick(self, name: str, options: Sequence[Option], default: Option) -> Option:
         key = f"{self.scope}.{name}"
-        value = next((option for option in options if option == self.choices.get(key)), default)
+        wanted = self.choices.get(key, self.defaults.get(name))
+        value = next((option for option in options if option == wanted), default)
         self.asked[key] = Knob(tuple(options), value)
         return value
 

@@ -57,7 +57,9 @@ def needs_all_blocks(structure: Structure, choose: Chooser) -> bool:
     together = min(volume([fastest]), 64 // itemsize) if fastest in structure.outer else 1
     tiles = -(-volume(structure.outer) // together)
     if not device.is_gpu:
-        return choose.flag("divide", tiles < device.processors * 4 and length * together > 2**16)
+        # Narrow pieces of rows defeat the hardware's prefetching, so a tall tile that has to be narrow is divided.
+        is_tall = volume([fastest]) < SHORT or (fastest in structure.outer and length > 2**9)
+        return choose.flag("divide", is_tall or (tiles < device.processors * 4 and length * together > 2**16))
     tile_bytes = length * together * itemsize
     if not structure.reused and together > 1:
         return choose.flag("divide", tiles < 8 * device.processors and tile_bytes > 2**18)

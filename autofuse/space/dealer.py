@@ -12,8 +12,9 @@ from autofuse.ir.extents import divides, greatest, tidy
 from autofuse.ir.index import Index, Var
 from autofuse.ir.kernel import Kernel
 from autofuse.ir.schedule import Schedule
+from autofuse.ir.uses import variables_of
 from autofuse.space.choices import Chooser
-from autofuse.space.structure import Structure
+from autofuse.space.structure import Structure, volume
 
 
 def size(*loops: Var) -> int:
@@ -132,8 +133,12 @@ class Dealer:
     def second_fastest(self) -> Var | None:
         """Where the operands disagree on the fastest loop, the one that comes second."""
         taken = set(self.leading(self.left[0]))
-        is_large = self.structure.is_large
-        return next((loop for loop in self.left[1:] if any(map(is_large, set(self.leading(loop)) - taken))), None)
+        others = (loop for loop in self.left[1:] for access in self.leading(loop) if self._matters(access, taken))
+        return next(others, None)
+
+    def _matters(self, access: Access, served: set[Access]) -> bool:
+        """Reading across the grain costs a whole sector for each element, however narrow that is."""
+        return access not in served and volume(variables_of(access.point)) * 3 > volume(self.structure.axes)
 
     def continues(self, inner: Var, outer: Var, accesses: Iterable[Access]) -> bool:
         """Whether `outer` takes up where `inner` ends, in each of `accesses`."""

@@ -56,14 +56,17 @@ AF_QUOTIENT(f32, float, f)
 AF_QUOTIENT(f64, double, )
 AF_INLINE float af_reciprocal_scale_f32(float x) { return fabsf(x) < 0x1p-100f ? 0x1p60f : fabsf(x) > 0x1p126f ? 0.25f : 1; }
 
+AF_INLINE double af_where_f64(bool condition, double a, double b) { return condition ? a : b; }
 AF_INLINE double af_maximum_f64(double a, double b) { return (a > b) | (a != a) ? a : b; }
 AF_INLINE double af_minimum_f64(double a, double b) { return (a < b) | (a != a) ? a : b; }
+AF_INLINE double af_fmax_f64(double a, double b) { return (a > b) | (b != b) ? a : b; }
+AF_INLINE double af_fmin_f64(double a, double b) { return (a < b) | (b != b) ? a : b; }
 AF_INLINE double af_exp_f64(double x) { return exp(x); }
 AF_INLINE double af_log_f64(double x) { return log(x); }
 AF_INLINE double af_tanh_f64(double x) { return tanh(x); }
 AF_INLINE double af_erf_f64(double x) { return erf(x); }
 AF_INLINE double af_rsqrt_f64(double x) { return 1 / sqrt(x); }
-AF_INLINE double af_reciprocal_count_f64(double count) { return 1 / fmax(count, 1.0); }
+AF_INLINE double af_reciprocal_count_f64(double count) { return 1 / (count > 1 ? count : 1); }
 
 // A gather's index, counted from the end if negative. One out of range reads element 0 instead, and is a fault
 // unless it comes from a lane that is masked off.

@@ -1,6 +1,9 @@
 // CUDA operations that are built from those of hardware.h.
 
 AF_INLINE uint16_t af_to_bfloat16(float x) { return af_pair_bfloat16(x, x); }
+AF_INLINE float af_where_f32(bool condition, float a, float b) { return condition ? a : b; }
+AF_INLINE float af_fmax_f32(float a, float b) { return fmaxf(a, b); }
+AF_INLINE float af_fmin_f32(float a, float b) { return fminf(a, b); }
 AF_INLINE float af_log_f32(float x) { return logf(x); }
 AF_INLINE float af_tanh_f32(float x) { return tanhf(x); }
 AF_INLINE float af_erf_f32(float x) { return erff(x); }
