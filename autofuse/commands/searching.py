@@ -77,8 +77,7 @@ def run_tune(
                 display.announce(f"finding the fusions of {name}")
                 try:
                     with redirect_stdout(sys.stderr):  # a model may print, and standard output may be JSON
-                        census = take_census()
-                        found.append(census if isinstance(census, Model) else Model(name, census))
+                        found.append(take_census())
                 except AutofuseError as error:
                     failed.append((name, str(error)))
             display.announce("starting")

@@ -155,6 +155,8 @@ class Evaluator:
         combine = getattr(self.xp, op)
         kept = [axis for axis in range(x.ndim) if axis not in axes]
         shape = tuple(x.shape[axis] for axis in kept)
+        if self.xp is np and kept == list(range(len(kept))):  # NumPy is pairwise along a row, and needs no transpose
+            return combine.reduce(self._flat(x).reshape(math.prod(shape), -1), 1, x.dtype).reshape(shape)
         rows, width = self._flat(x.transpose(*axes, *kept)), math.prod(shape)
         while rows.size > width:
             half = rows.size // width // 2 * width

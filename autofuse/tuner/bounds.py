@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -20,7 +20,7 @@ import numpy as np
 
 from autofuse.ir.dtypes import DType
 from autofuse.ir.graph import Elementwise, Gather, Graph, Node, Reduce
-from autofuse.ir.ops import CAST, OPS
+from autofuse.ir.ops import CAST
 from autofuse.ir.reference import FOLDS, Array, Evaluator, Value, rounded, wide
 from autofuse.ir.signature import Signature
 
@@ -56,24 +56,6 @@ def enclose(graph: Graph, signature: Signature, arguments: Sequence[Any], xp: An
 def is_outside(values: Array, low: Array, high: Array) -> Array:
     """Which of `values`, in the type of the bounds, are wrong."""
     return ~((low <= values) & (values <= high)) & (low == low) & (high == high)
-
-
-def rehearsals(graphs: Sequence[Graph], xp: Any) -> Iterator[Callable[[], object]]:
-    """Tiny, independent computations that use the kernels that `enclose` will, so that CuPy can compile in parallel."""
-    x, mask = xp.asarray(np.ones(2)), xp.asarray(np.ones(2, bool))
-    yield from (partial(getattr(xp, op), x, x) for op in ("minimum", "maximum", "add"))
-    yield partial(xp.ldexp, x, xp.asarray(np.ones(2, np.int32)))
-    yield from (partial(getattr(xp, op), x) for op in ("frexp", "rint", "absolute", "isnan"))
-    yield partial(rounded, xp, x, DType.FLOAT32)
-    yield partial(rounded, xp, x, DType.FLOAT16)
-    yield from (partial(function, x, 1.0) for function in (xp.multiply, xp.subtract, xp.less, xp.greater_equal))
-    yield from (partial(xp.where, mask, *ends) for ends in ((x, x), (0.0, x), (0.0, 1.0)))
-    for rank in range(1, 5):
-        block = xp.asarray(np.ones((3,) * rank))[(slice(None, None, 2),) * rank]
-        yield partial(xp.ascontiguousarray, block)
-    nodes = (node for graph in graphs for node in graph.nodes if isinstance(node, Elementwise) and node.op in OPS)
-    for op, *types in dict.fromkeys((node.op, *(wide(operand.dtype) for operand in node.operands)) for node in nodes):
-        yield partial(OPS[op].reference, xp, *(xp.asarray(np.ones(2, dtype)) for dtype in types))
 
 
 class _IntervalEvaluator(Evaluator):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import functools
 import logging
 import os
 import secrets
@@ -27,6 +26,7 @@ LOOPBACK_ONLY = {
 }
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it answers a plain SIGTERM with pages of native stack
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would copy the working directory
 }
 CONNECT_TIMEOUT_S = 5
@@ -95,18 +95,21 @@ def _start_private() -> None:
         quota = int(get_num_cpus(override_docker_cpu_warning=True))  # a container sees all the cores of its host
         # Not TMPDIR: the folder holds Unix sockets, whose paths may be about 100 characters long.
         folder = tempfile.mkdtemp(prefix="autofuse-", dir=os.environ.get("RAY_TMPDIR", "/tmp"))
-        atexit.register(functools.partial(shutil.rmtree, folder, ignore_errors=True))
+        scratch = tempfile.mkdtemp(prefix="autofuse-")  # for what the compilers of a killed worker leave behind
+        for path in (folder, scratch):
+            atexit.register(shutil.rmtree, path, ignore_errors=True)
         atexit.register(ray.shutdown)
-        ray.init(
-            address="local",  # never RAY_ADDRESS, or a cluster that happens to run here
-            num_cpus=max(min(len(os.sched_getaffinity(0)), quota, WORKERS_PER_GPU * max(gpus, 1)), 1),
-            num_gpus=gpus,
-            resources=resources,
-            include_dashboard=False,
-            object_store_memory=200 * 2**20,
-            _temp_dir=folder,
-            **_DRIVER_OPTIONS,
-        )
+        with mock.patch.dict(os.environ, TMPDIR=scratch):
+            ray.init(
+                address="local",  # never RAY_ADDRESS, or a cluster that happens to run here
+                num_cpus=max(min(len(os.sched_getaffinity(0)), quota, WORKERS_PER_GPU * max(gpus, 1)), 1),
+                num_gpus=gpus,
+                resources=resources,
+                include_dashboard=False,
+                object_store_memory=200 * 2**20,
+                _temp_dir=folder,
+                **_DRIVER_OPTIONS,
+            )
 
 
 def _host_and_port(address: str) -> tuple[str, int]:

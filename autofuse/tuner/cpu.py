@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from autofuse.ir.dtypes import DType
-from autofuse.ir.graph import Graph
 from autofuse.ir.reference import Array
 from autofuse.runtime.cc import compile_c
 from autofuse.runtime.cpu import CpuModule
@@ -47,9 +46,6 @@ class CpuMachine:
         self.copies: Sequence[Copy] = [partial(self._copy, count) for count in {1, threads}]
         self._copier = CpuModule(compile_c(COPY_SOURCE, ()))
 
-    def expect(self, graphs: Sequence[Graph]) -> None:
-        """NumPy compiles nothing."""
-
     def address(self, memory: Array) -> int:
         return int(memory.ctypes.data)
 
@@ -70,7 +66,7 @@ class CpuMachine:
         launch()
         return (time.perf_counter_ns() - start) / 1e3
 
-    def stopwatch(self, launches: Iterator[Launch], moved_bytes: int) -> Stopwatch:
+    def stopwatch(self, launches: Iterator[Launch], moved_bytes: int, kernels: int = 1) -> Stopwatch:
         def sample() -> float:
             times: list[float] = []
             end = time.perf_counter_ns() + 1000 * SAMPLE_US
@@ -88,6 +84,8 @@ class CpuMachine:
                 continue
             with np.errstate(invalid="ignore"):
                 values = stored.astype(span.low.dtype) if span.dtype.compute is not span.dtype else stored
+                if (span.low <= values).all() and (values <= span.high).all():
+                    continue
                 wrong = is_outside(values, span.low, span.high)
             if wrong.any():
                 mismatches.append(Mismatch(span, int(np.count_nonzero(wrong)), int(wrong.argmax())))

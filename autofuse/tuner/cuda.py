@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import os
+import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autofuse.ir.dtypes import DType
-from autofuse.ir.graph import Graph
 from autofuse.ir.reference import Array
 from autofuse.runtime.cuda import driver_api
 from autofuse.runtime.devices import detect_device
 from autofuse.runtime.extras import import_cuda
-from autofuse.tuner.bounds import rehearsals
 from autofuse.tuner.machine import Copy, Launch, Mismatch, Span, Stopwatch
 
 RING_CACHES = 8  # a set's turn comes again after this many times the L2's size has passed through
 SAMPLE_BYTES = 1.5e9  # one sample moves about this much...
 MIN_LAUNCHES, MAX_LAUNCHES, MAX_WARM_UPS = 3, 48, 8  # ...within these counts
+EMPTY_KERNEL_US = 0.87  # what a profiler reports for one, on an H100
+MOST_GAP_US = 1.5  # a longer one is a stall of the empty kernels alone
+SPARE_SHARE, SETTLE_S = 0.4, 0.1
 COPY_THREADS, COPY_BLOCK_BYTES = 128, 128 * 2 * 16
 SCAN_THREADS, SCAN_BLOCKS_PER_PROCESSOR = 256, 8
 
@@ -79,6 +81,8 @@ extern "C" __global__ void scan(const Span* spans, Word* results) {{
   }}
 }}
 
+extern "C" __global__ void empty() {{}}
+
 extern "C" __global__ void plain_copy(const uint4* __restrict__ source, uint4* __restrict__ destination, Word count) {{
   const Word first = (Word)blockIdx.x * 2 * blockDim.x + threadIdx.x, second = first + blockDim.x;
   if (second < count) {{
@@ -98,6 +102,8 @@ class CudaMachine:
     noise = 1.05
 
     def __init__(self) -> None:
+        # The reference needs dozens of CuPy's kernels, whose first compilation is mostly the parsing of headers.
+        os.environ.setdefault("CUPY_NVRTC_USE_PCH", "1")
         self.device = detect_device("cuda")
         self.xp = import_cuda("cupy")
         self._driver = import_cuda("cuda.bindings.driver")
@@ -105,17 +111,12 @@ class CudaMachine:
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._stream.__enter__()  # unlike `use`, this outlasts other code's `with` blocks
         self.queue = int(self._stream.ptr)
-        self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
+        self._events = [cupy.cuda.Event() for _ in range(3)]
         module = cupy.RawModule(code=SOURCE)
-        self._scan, self._copier = module.get_function("scan"), module.get_function("plain_copy")
+        self._scan, self._copier, self._empty = map(module.get_function, ("scan", "plain_copy", "empty"))
         self.copies: Sequence[Copy] = [self._copy]
         self._decoded = {dtype: cupy.asarray(_every_value(dtype)) for dtype in DType if dtype.compute is not dtype}
         self._evictor = cupy.zeros(4 * self.device.cache_bytes, np.uint8)
-        self._rehearsals: list[Future[object]] = []
-        self._rehearsing = ThreadPoolExecutor(thread_name_prefix="rehearsal")
-
-    def expect(self, graphs: Sequence[Graph]) -> None:
-        self._rehearsals = [self._rehearsing.submit(job) for job in rehearsals(graphs, self.xp)]
 
     def address(self, memory: Array) -> int:
         return int(memory.data.ptr)
@@ -124,8 +125,12 @@ class CudaMachine:
         return array.get()
 
     def release(self) -> None:
+        """Otherwise the pool keeps it: the device is slow for a while after memory is freed."""
         self._stream.synchronize()
-        self.xp.get_default_memory_pool().free_all_blocks()
+        free, total = self.xp.cuda.runtime.memGetInfo()
+        if free < SPARE_SHARE * total:
+            self.xp.get_default_memory_pool().free_all_blocks()
+            time.sleep(SETTLE_S)
 
     def ring_length(self, set_bytes: int) -> int:
         return min(RING_CACHES * self.device.cache_bytes // set_bytes + 2, MAX_LAUNCHES + MAX_WARM_UPS)
@@ -135,20 +140,24 @@ class CudaMachine:
         return partial(self._copier, (-(-size // COPY_BLOCK_BYTES),), (COPY_THREADS,), arguments)
 
     def time_once(self, launch: Launch) -> float:
-        self._start.record(self._stream)
+        start, end, _ = self._events
+        start.record(self._stream)
         launch()
-        self._end.record(self._stream)
-        return self._elapsed_us()
+        end.record(self._stream)
+        return self._elapsed_us(start, end)
 
-    def stopwatch(self, launches: Iterator[Launch], moved_bytes: int) -> Stopwatch:
-        """One CUDA graph holds the launches and both events, so the host's speed does not show in the time.
+    def stopwatch(self, launches: Iterator[Launch], moved_bytes: int, kernels: int = 1) -> Stopwatch:
+        """One CUDA graph holds the launches and the events, so the host's speed does not show in the time.
 
         It starts with launches that are not timed. They leave the L2 as a steady stream of calls does: with none of
         the next inputs in it, and with earlier outputs still to be written back.
+
+        It ends with as many empty kernels as were timed. What those take beyond their busy time is the gaps between
+        kernels, which drift by tenths of a microsecond over a search, and which are therefore subtracted.
         """
         count = min(max(round(SAMPLE_BYTES / moved_bytes), MIN_LAUNCHES), MAX_LAUNCHES)
         warm_ups = min(-(-self.device.cache_bytes // moved_bytes), MAX_WARM_UPS)
-        wait(self._rehearsals)  # their kernels would share the device with the timed ones
+        start, middle, end = self._events
         self._stream.begin_capture()
         try:
             if moved_bytes < self._evictor.size:  # a replay would find the last one's data in the cache
@@ -156,17 +165,21 @@ class CudaMachine:
                 self._copy(self.address(self._evictor), self.address(self._evictor) + half, half)()
             for _ in range(warm_ups):
                 next(launches)()
-            self._record_in_graph(self._start)
+            self._record_in_graph(start)
             for _ in range(count):
                 next(launches)()
-            self._record_in_graph(self._end)
+            self._record_in_graph(middle)
+            for _ in range(count * kernels):
+                self._empty((1,), (1,), ())
+            self._record_in_graph(end)
         finally:
             graph = self._stream.end_capture()
         graph.upload(self._stream)
 
         def sample() -> float:
             graph.launch(self._stream)
-            return self._elapsed_us() / count
+            gaps_us = max(self._elapsed_us(middle, end) - count * kernels * EMPTY_KERNEL_US, 0)
+            return (self._elapsed_us(start, middle) - min(gaps_us, count * kernels * MOST_GAP_US)) / count
 
         return sample
 
@@ -191,9 +204,9 @@ class CudaMachine:
         (status,) = driver.cuEventRecordWithFlags(driver.CUevent(event.ptr), driver.CUstream(self.queue), external)
         driver_api().check_status(int(status))
 
-    def _elapsed_us(self) -> float:
+    def _elapsed_us(self, start: Any, end: Any) -> float:
         self._stream.synchronize()
-        return 1e3 * float(self.xp.cuda.get_elapsed_time(self._start, self._end))
+        return 1e3 * float(self.xp.cuda.get_elapsed_time(start, end))
 
 
 def _every_value(dtype: DType) -> Array:

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 
 from autofuse.ir.device import Device
 from autofuse.ir.dtypes import DType
-from autofuse.ir.graph import Graph
 from autofuse.ir.reference import Array
 
 Launch = Callable[[], object]
@@ -45,15 +44,12 @@ class Machine(Protocol):
     noise: float  # one sample may be this many times too slow
     copies: Sequence[Copy]  # the fastest of them is the floor
 
-    def expect(self, graphs: Sequence[Graph]) -> None:
-        """Gets ready, in the background, to evaluate the references of these graphs."""
-
     def address(self, memory: Array) -> int: ...
 
     def to_host(self, array: Array) -> Array: ...
 
     def release(self) -> None:
-        """Returns unused memory to the system."""
+        """Returns unused memory to the system, if that is running short."""
 
     def ring_length(self, set_bytes: int) -> int:
         """How many sets of arguments to take turns with, so that none is still in the cache when its turn comes."""
@@ -61,7 +57,7 @@ class Machine(Protocol):
     def time_once(self, launch: Launch) -> float:
         """Runs to the end. The microseconds include the launch's overhead."""
 
-    def stopwatch(self, launches: Iterator[Launch], moved_bytes: int) -> Stopwatch:
-        """Times like launches, each on the next set of a ring."""
+    def stopwatch(self, launches: Iterator[Launch], moved_bytes: int, kernels: int = 1) -> Stopwatch:
+        """Times like launches of so many kernels, each on the next set of a ring."""
 
     def scan(self, spans: Sequence[Span]) -> list[Mismatch]: ...

@@ -51,8 +51,6 @@ def retime(stored: Sequence[tuple[records.Problem, Best]], settings: Settings) -
         for number, (record, _) in enumerate(stored):
             queues.setdefault(record.device.name, deque()).append(number)
         async with stations(ray, target, is_private=settings.ray_address is None) as started:
-            for station in started:
-                station.expect([record.graph for record, _ in stored if record.device.name == station.device.name])
             await gather(*(work(queues.get(station.device.name, deque()), station) for station in started))
 
     at_hand = {"cpu", find_target(replace(settings, target=None))[0]}

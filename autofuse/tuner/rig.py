@@ -145,7 +145,7 @@ class Rig:
         if any(output.into is not None for output in self.problem.graph.outputs):
             self._refill()  # updated again and again, values drift into the slow subnormal range
         launches = (self._launch(module, binding, scratch, base) for base in self._bases)
-        return self._machine.stopwatch(launches, max(self.moved_bytes, 1))
+        return self._machine.stopwatch(launches, max(self.moved_bytes, 1), sum(map(bool, binding.blocks)))
 
     @property
     def _fence(self) -> Array:

@@ -68,9 +68,6 @@ class Runner:
         device = self._machine.device
         return device, nvrtc.identity() if device.is_gpu else cc.identity().split()[0]
 
-    def expect(self, graphs: Sequence[str]) -> None:
-        self._machine.expect([_graph(text) for text in graphs])
-
     def open(self, key: int, job: Job, values: tuple[Values, ...]) -> Floor | None:
         """Prepares a problem. Returns None if memory ran out."""
         start = time.monotonic()

@@ -69,7 +69,7 @@ class Search:
         self._challenged: set[Entry] = set()
         self._trials: list[Trial] = []
         self._saved = self._distinct = self._under_way = self._streak = self._starts_under_way = 0
-        self._told = asyncio.Event()
+        self._told, self._spokesman = asyncio.Event(), asyncio.Lock()
         self._state = State.SEARCHING
         self._floor: Floor | None = None
         self._elapsed: Callable[[], float] = lambda: 0.0
@@ -158,9 +158,13 @@ class Search:
 
     async def _work(self, lease: Lease) -> None:
         while self._check_limits() is State.SEARCHING:
-            async with self._station.room:
+            async with self._spokesman:  # one at a time, so that searches take turns by candidates and not by batches
+                await self._station.room.acquire()
+            try:
                 if await self._try_next(lease):
                     continue
+            finally:
+                self._station.room.release()
             if not self._under_way or self._state is not State.SEARCHING:
                 return
             await self._told.wait()

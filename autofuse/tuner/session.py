@@ -61,8 +61,6 @@ class Session:
                 tools = Tools(store, thread, self._watch, **self._parts)
                 async with stations(ray, target, settings.ray_address is None, self._runner) as started:
                     plan = Plan(store, settings, [station.device for station in started], problems, models, wanted)
-                    for station in started:
-                        station.expect([task.problem.graph for task in plan.next_round()])
                     while tasks := plan.next_round():
                         await self._work_through(tasks, started, tools)
                     return plan

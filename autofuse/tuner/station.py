@@ -5,15 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
-import json
 import math
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from autofuse.ir.device import Device
-from autofuse.ir.graph import Graph
-from autofuse.ir.serialize import graph_to_json
 from autofuse.runtime.devices import cpu_threads
 from autofuse.store.records import Status
 from autofuse.tuner.builder import Job, wake
@@ -25,6 +23,7 @@ from autofuse.tuner.sharing import Cores, SharedClock
 START_TIMEOUT_S = 120
 STRAGGLER_S = 15  # once one device has started, the others get this long: a GPU may belong to another job
 OPEN_TIMEOUT_S = 1800
+LINGER_S = 5  # for a compilation that is no longer wanted
 MOST_UNDER_WAY = 48  # candidates for one device: more would only wait for it, and be chosen on older results
 QUEUED_SHARE = 1.1  # of a cluster's CPUs, so that a worker need not wait for the driver between candidates
 MEMORY_ADVICE = (
@@ -94,11 +93,6 @@ class Station:
         self._actor = None
         self._floors.clear()
 
-    def expect(self, graphs: Sequence[Graph]) -> None:
-        if self.device.is_gpu and self._actor is not None:
-            distinct = {graph.key: graph for graph in graphs}
-            self._actor.expect.remote([json.dumps(graph_to_json(graph)) for graph in distinct.values()])
-
     @contextlib.contextmanager
     def lease(self, problem: Problem) -> Iterator[Lease]:
         lease = Lease(next(self._keys), Job.of(problem, self.device), problem.values)
@@ -132,16 +126,24 @@ class Station:
                 turn.cancel()
 
     async def on_worker(self, function: Callable[..., Any], *arguments: Any, timeout_s: float) -> Any:
-        """CUDA compiles on any node. C compiles on this one, because it is built for the processor that it finds."""
-        place = "DEFAULT" if self._target == "cuda" else self._here
-        task = _remote(self._ray, function).options(scheduling_strategy=place).remote(*arguments)
+        task = self.submit(function, *arguments)
+        kill = partial(self._ray.cancel, task, force=True)  # nothing gentler stops native code
         try:
             return await self._answer(task, timeout_s)
-        except (Fault, asyncio.CancelledError) as error:
-            self._ray.cancel(task, force=True)  # nothing gentler stops native code
-            if isinstance(error, Fault) and error.status is Status.CRASHED:
-                raise Fault(Status.LOST, f"its compile worker was lost: {error}") from None
+        except asyncio.CancelledError:
+            # A new worker takes seconds to import the compiler. But timing on the CPU needs the core now.
+            asyncio.get_running_loop().call_later(LINGER_S if self._target == "cuda" else 0, kill)
             raise
+        except Fault as fault:
+            kill()
+            if fault.status is Status.CRASHED:
+                raise Fault(Status.LOST, f"its compile worker was lost: {fault}") from None
+            raise
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """CUDA compiles on any node. C compiles on this one, because it is built for the processor that it finds."""
+        place = "DEFAULT" if self._target == "cuda" else self._here
+        return _remote(self._ray, function).options(scheduling_strategy=place).remote(*arguments)
 
     @contextlib.asynccontextmanager
     async def _exclusive(self) -> AsyncIterator[None]:
@@ -221,10 +223,10 @@ async def stations(
         raise TuningError(f"The Ray cluster has no {'GPU' if target == 'cuda' else 'CPU'} to tune on.")
     try:
         sharers = {station.cores: station for station in found}
-        wakes = [s.on_worker(wake, timeout_s=STRAGGLER_S) for cores, s in sharers.items() for _ in range(cores.count)]
-        awake = asyncio.gather(*wakes, return_exceptions=True)
+        wakes = [station.submit(wake) for cores, station in sharers.items() for _ in range(cores.count)]
         started = await _started(found)
-        await awake
+        if target == "cpu":  # their imports would disturb the first timings
+            await asyncio.to_thread(ray.wait, wakes, num_returns=len(wakes), timeout=STRAGGLER_S)
         yield started
     finally:
         for station in found:

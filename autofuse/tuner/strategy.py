@@ -27,9 +27,12 @@ SAMPLING_SHARE = 0.6  # of the candidates at first; it falls to nothing by DESCE
 DESCENT_FROM = 0.75  # of the budget
 LEADERS, FAMILIES = 2, 4  # descent starts from the best few, and from the best of each kind of schedule
 STEP_COST = 0.01  # the expected loss, as the logarithm of a ratio of times, for each option that a new move passes
+HOPEFUL_COST = 0.1  # past this, descent has settled, and only a change of several knobs may still help
+REACH = 2  # the options that a number may pass in one sample: further jumps nearly always lose
 DEAD_END_COST = {Status.DUPLICATE: 0.1, Status.ILLEGAL: 0.2}
 FAILURE_COST = 1.0
-ATTEMPTS = 30
+NOISE, REPEAT_COST = 0.003, 0.04  # a move that gained nothing is made again only after the new ones
+MODELLED_ATTEMPTS, ATTEMPTS = 4, 60
 
 
 @dataclass(eq=False)
@@ -84,9 +87,9 @@ class Strategy:
                 return candidate
         if not self._points:
             return None
-        if self._random.random() < SAMPLING_SHARE * (1 - progress / DESCENT_FROM):
-            return self._sample() or self._descend(progress)
-        return self._descend(progress) or self._sample()
+        is_time_to_sample = self._random.random() < SAMPLING_SHARE * (1 - progress / DESCENT_FROM)
+        promising = None if is_time_to_sample else self._descend(progress, HOPEFUL_COST)
+        return promising or self._sample() or self._descend(progress, math.inf)
 
     def tell(
         self, candidate: Candidate, knobs: Mapping[str, Options], taken: Choices, status: Status, time_us: float | None
@@ -107,14 +110,14 @@ class Strategy:
 
     def _learn_move(self, parent: Point, move: Move, taken: Choices, status: Status, time_us: float | None) -> None:
         cost = math.log(time_us / parent.time_us) if time_us else DEAD_END_COST.get(status, FAILURE_COST)
-        self._cost[move] = cost
+        self._cost[move] = cost if cost < -NOISE else cost + REPEAT_COST
         others_followed = any(
             taken.get(name, value) != value for name, value in parent.taken.items() if name != move[0]
         )
         if others_followed and parent is self._points[0] and cost > 0:  # perhaps their defaults are to blame
             self._queue.append(Candidate("descent", parent.taken | dict([move]), parent=parent))
 
-    def _descend(self, progress: float) -> Candidate | None:
+    def _descend(self, progress: float, most_cost: float) -> Candidate | None:
         """The most promising single move. Early on, it counts little against a start that it is behind the best."""
         best_us, patience = self._points[0].time_us, 0.1 + min(progress / DESCENT_FROM, 1)
         ranked = sorted(
@@ -125,7 +128,9 @@ class Strategy:
             ),
             key=lambda entry: entry[:2],
         )
-        for _, _, parent, move in ranked:
+        for cost, _, parent, move in ranked:
+            if cost > most_cost:
+                break
             parent.moves_made.add(move)
             candidate = Candidate("descent", parent.asked | dict([move]), parent=parent, move=move)
             if self._is_new(candidate):
@@ -152,20 +157,21 @@ class Strategy:
         """Optuna's draw if that is new, and otherwise a blind one."""
         self._update_model()
         for attempt in range(ATTEMPTS):
-            is_blind = attempt > 1
-            parent = self._random.choice(self._points if is_blind else self._parents())
+            is_blind = attempt >= MODELLED_ATTEMPTS
+            parent = self._random.choice(self._points if attempt > ATTEMPTS / 2 else self._parents())
             knobs = list(self._knobs_of(parent).items())
-            drawn = self._random.sample(knobs, min(len(knobs), self._random.randint(2, 4)))
+            drawn = self._random.sample(knobs, min(len(knobs), self._random.randint(2, 3)))
             trial = None if is_blind else self._study.ask()
             values: dict[str, Any] = {
                 name: trial.suggest_categorical(_parameter(name, options), options)
                 if trial
-                else self._random.choice(options)
+                else self._random.choice(_within_reach(options, parent.taken[name]))
                 for name, options in drawn
             }
             changes = {name: value for name, value in values.items() if value != parent.taken[name]}
             candidate = Candidate("sample", parent.asked | changes, parent=parent, trial=trial)
-            if changes and self._is_new(candidate):
+            is_near = all(values[name] in _within_reach(options, parent.taken[name]) for name, options in drawn)
+            if changes and is_near and self._is_new(candidate):
                 return candidate
             if trial:
                 self._study.tell(trial, state=TrialState.FAIL)
@@ -203,6 +209,11 @@ class RandomStrategy(Strategy):
             return self._queue.popleft()
         draws = ({name: self._random.choice(options) for name, options in self._knobs.items()} for _ in range(ATTEMPTS))
         return next(filter(self._is_new, (Candidate("random", choices) for choices in draws if choices)), None)
+
+
+def _within_reach(options: Options, value: int | str | bool) -> Options:
+    here = options.index(value)
+    return options[max(here - REACH, 0) : here + REACH + 1] if type(value) is int else options
 
 
 def _parameter(name: str, options: Options) -> str:

@@ -74,9 +74,6 @@ class MakeBelieveRunner:
     def playoff(self, key, builds):
         return [self.measure(key, build) for build in builds]
 
-    def expect(self, graphs):
-        pass
-
     def close(self, key):
         pass
 

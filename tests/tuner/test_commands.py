@@ -95,7 +95,7 @@ def long_search(database, **streams):
     before = len(Store(database).trials(RECORD, VERSION))
     command = [sys.executable, "-m", "autofuse", "tune", "workload.py", "--budget", "600"]
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as ray_folder:
-        environment = os.environ | {"RAY_TMPDIR": ray_folder, "TERM": "xterm"}
+        environment = os.environ | {"RAY_TMPDIR": ray_folder, "TMPDIR": ray_folder, "TERM": "xterm"}
         process = subprocess.Popen(command, env=environment, start_new_session=True, **streams)
         try:
             store = Store(database)

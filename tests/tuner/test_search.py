@@ -21,7 +21,7 @@ from autofuse.tuner.strategy import Candidate, Strategy
 from tests.tuner.problems import CRASHES, HANGS, MISCOUNTS, OVERRUNS, RIGHT, negative, rewritten, softmax
 
 pytestmark = pytest.mark.usefixtures("own_ray")
-SLOW = RIGHT + " for (volatile int spin = 0; spin < 2000; ++spin) {}"
+SLOW = RIGHT + " for (volatile int spin = 0; spin < 300; ++spin) {}"
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

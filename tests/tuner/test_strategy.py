@@ -41,10 +41,12 @@ def test_it_beats_random_sampling_at_equal_trials():
     assert statistics.median(ours) <= 110 < statistics.median(blind)
 
 
-def test_it_samples_first_ends_with_descent_and_never_repeats_itself():
-    asked, _ = search(Strategy, 80, 0)
+def test_it_samples_ends_at_a_local_optimum_and_never_repeats_itself():
+    asked, best_us = search(Strategy, 120, 0)
     assert "sample" in {candidate.phase for candidate in asked[:20]}
-    assert {candidate.phase for candidate in asked[-15:]} == {"descent"}
+    knobs, best, _, _ = next(result for c in asked if (result := evaluate(c.choices))[-1] == best_us)
+    neighbours = [best | {name: option} for name, options in knobs.items() for option in options]
+    assert all((evaluate(choices)[-1] or math.inf) >= best_us for choices in neighbours)
     assert len({frozenset(candidate.choices.items()) for candidate in asked}) == len(asked)
 
 
