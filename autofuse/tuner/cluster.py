@@ -16,6 +16,9 @@ from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
+from filelock import FileLock
+
+from autofuse.runtime.binary_cache import cache_folder
 from autofuse.runtime.devices import cuda_available, cuda_device_count
 from autofuse.tuner.problem import TuningError
 
@@ -29,7 +32,7 @@ QUIET = {
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it answers a plain SIGTERM with pages of native stack
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would copy the working directory
 }
-CONNECT_TIMEOUT_S = 5
+CONNECT_TIMEOUT_S, TURN_TIMEOUT_S = 5, 600
 WORKERS_PER_GPU = 32  # they compile about as fast as one GPU checks and times
 _DRIVER_OPTIONS: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 _joined: list[str | None] = []
@@ -99,17 +102,30 @@ def _start_private() -> None:
         for path in (folder, scratch):
             atexit.register(shutil.rmtree, path, ignore_errors=True)
         atexit.register(ray.shutdown)
-        with mock.patch.dict(os.environ, TMPDIR=scratch):
-            ray.init(
-                address="local",  # never RAY_ADDRESS, or a cluster that happens to run here
-                num_cpus=max(min(len(os.sched_getaffinity(0)), quota, WORKERS_PER_GPU * max(gpus, 1)), 1),
-                num_gpus=gpus,
-                resources=resources,
-                include_dashboard=False,
-                object_store_memory=200 * 2**20,
-                _temp_dir=folder,
-                **_DRIVER_OPTIONS,
-            )
+        try:
+            with _turn_to_start(), mock.patch.dict(os.environ, TMPDIR=scratch):
+                ray.init(
+                    address="local",  # never RAY_ADDRESS, or a cluster that happens to run here
+                    num_cpus=max(min(len(os.sched_getaffinity(0)), quota, WORKERS_PER_GPU * max(gpus, 1)), 1),
+                    num_gpus=gpus,
+                    resources=resources,
+                    include_dashboard=False,
+                    object_store_memory=200 * 2**20,
+                    _temp_dir=folder,
+                    **_DRIVER_OPTIONS,
+                )
+        except Exception as error:  # Ray raises this very class
+            ray.shutdown()
+            raise TuningError(f"Ray did not start: {error}\nIf the machine is busy, run the command again.") from error
+
+
+@contextlib.contextmanager
+def _turn_to_start() -> Iterator[None]:
+    """Ray gives a node 30 seconds to start, which is too little if many start on the same cores."""
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):  # a read-only cache or a stuck holder only costs the turn-taking
+            held.enter_context(FileLock(cache_folder() / "ray.lock", timeout=TURN_TIMEOUT_S))
+        yield
 
 
 def _host_and_port(address: str) -> tuple[str, int]:
