@@ -7,6 +7,7 @@ import os
 import pty
 import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -208,3 +209,11 @@ def test_kill_and_ctrl_c_keep_the_trials_free_the_machine_and_resume(private_dat
     assert trials[: len(kept)] == kept
     searched = [trial.digest for trial in trials if trial.time_us and trial.phase in ("seed", "sample", "descent")]
     assert len(searched) == len(set(searched))
+
+
+def test_a_cluster_that_does_not_answer_is_reported_at_once(private_database):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        ran = autofuse(f"tune workload.py --ray-address 127.0.0.1:{deaf.getsockname()[1]}")
+    assert (ran.returncode, ran.stderr.partition(" at ")[0]) == (1, "error: Cannot join the Ray cluster")
+    assert not private_database.exists()
