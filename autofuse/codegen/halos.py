@@ -27,7 +27,7 @@ def share_tiles(frame: Frame, points: Sequence[Point], own: Collection[Var]) -> 
         steps = [_unit_loop(point, axis, own) for axis in range(len(point))]
         key = tuple(part - part.constant if loop else part for part, loop in zip(point, steps, strict=True))
         groups.setdefault(key, []).append(point)
-    placed = {}
+    placed: dict[Point, Placed] = {}
     for key, group in groups.items():
         offsets = [[point[axis].constant for point in group] for axis in range(len(key))]
         if any(max(column) - min(column) > WIDEST for column in offsets):

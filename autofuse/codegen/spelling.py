@@ -139,5 +139,6 @@ def _division(dividend: str, largest: int, is_nonnegative: bool, divisor: Extent
         return f"({dividend} >> {power.bit_length() - 1})" if is_quotient else f"({dividend} & {power - 1})"
     bits = 32 if max(largest, magnitude(divisor)) <= INT32_MAX else 64
     if is_nonnegative:  # unsigned division is the cheaper one
-        return f"(int{bits}_t)((uint{bits}_t){dividend} {'/' if is_quotient else '%'} (uint{bits}_t){extent_text(divisor)})"
+        unsigned, symbol = f"(uint{bits}_t)", "/" if is_quotient else "%"
+        return f"(int{bits}_t)({unsigned}{dividend} {symbol} {unsigned}{extent_text(divisor)})"
     return f"af_{'floor_divide' if is_quotient else 'remainder'}_i{bits}({dividend}, {extent_text(divisor)})"

@@ -48,7 +48,7 @@ def staged_reads(frame: Frame, source: Array, addresses: Sequence[Index]) -> dic
             group.append(address)
         else:
             groups.append([address])
-    reads = {}
+    reads: dict[Index, Read] = {}
     for group in groups:
         window = Window(frame, source, group[0], (group[-1] - group[0]).constant)
         reads |= {address: Read(window.array, window.index + (address - group[0])) for address in group}
@@ -56,7 +56,7 @@ def staged_reads(frame: Frame, source: Array, addresses: Sequence[Index]) -> dic
 
 
 class Window(Stage):
-    """Rows of consecutive elements. Each row starts at its own aligned address, which is found at run time if need be."""
+    """Rows of consecutive elements. Each starts at its own aligned address, found at run time if need be."""
 
     early = True
 

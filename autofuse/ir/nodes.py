@@ -44,7 +44,8 @@ class Nodes:
         fields = {**vars(node), "name": ""}
         if isinstance(node, Constant):
             fields["value"] = repr(node.value)  # tells -0.0 from 0.0, and lets NaN equal itself
-        return self._pool.setdefault((type(node), *fields.values()), node)
+        key: tuple[object, ...] = (type(node), *fields.values())
+        return self._pool.setdefault(key, node)
 
     def view(self, source: Node, shape: Sequence[Extent], index: Sequence[Index]) -> Node:
         return self.add(View(source.dtype, tuple(shape), (source,), tuple(index)))

@@ -79,7 +79,7 @@ def _match(second: Reduce) -> DependentPair | None:
     summand = _resolved(second.operands[0], point)
     if (exponent := _operands(summand, "exp")) and (difference := _operands(exponent[0], "subtract")):
         first = reduces(difference[1], "max", difference[0])
-        return first and DependentPair(first, second, "rescaled_sum", (1,))
+        return DependentPair(first, second, "rescaled_sum", (1,)) if first else None
     if (
         (factors := _operands(summand, "multiply"))
         and factors[0] == factors[1]
@@ -88,7 +88,7 @@ def _match(second: Reduce) -> DependentPair | None:
         and _equals(mean[1], product(shape[axis] for axis in second.axes))
     ):
         first = reduces(mean[0], "sum", difference[0])
-        return first and DependentPair(first, second, "moments", (1, 0))
+        return DependentPair(first, second, "moments", (1, 0)) if first else None
     return None
 
 

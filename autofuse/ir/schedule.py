@@ -164,7 +164,7 @@ class Schedule:
         self._commit(step, *self._kernels_for(cut(old.writes, nodes, self.concrete.examples)))
 
     def separate(self, results: Names, *, kernel: int = 0) -> None:
-        """Moves `results` (`y0`, ...) to a kernel of their own, which computes again whatever it shares with the rest."""
+        """Moves `results` (`y0`, ...) to a kernel of their own, which computes again what it shares with the rest."""
         old, names = self._kernel(kernel), _listed(results)
         self._require_unscheduled(old, "separate results")
         moved = [write for write in old.writes if write.buffer.name in names]

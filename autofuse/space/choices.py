@@ -1,4 +1,4 @@
-"""Rules ask for choices by name. Each has a default, so the same code gives the untuned schedule and the whole space."""
+"""Rules ask for choices by name. Each has a default, so one code gives the untuned schedule and the whole space."""
 
 from __future__ import annotations
 

@@ -48,12 +48,12 @@ def _deal_lanes(dealer: Dealer, second: Var | None) -> None:
     is_short_row = not dealer.is_outer(along) and volume(structure.spread) <= SHORT
     rows = [loop for loop in dealer.left[1:] if dealer.is_outer(loop) and size(loop) >= native]
     fills_lanes = divides(native, along.extent) and size(along) > 2 * native
+    is_ragged = isinstance(along.extent, int) and along.extent < MAX_LANES and along.extent % native != 0
     if rows and (is_short_row or size(along) < native) and choose.flag("across", not fills_lanes):
         dealer.take_all(along, layers.unrolled if size(along) <= 2 * native else layers.strip)
         along = rows[0]
-    elif isinstance(along.extent, int) and along.extent < MAX_LANES and volume(structure.spread) != along.extent:
-        if not divides(native, along.extent) and not second:  # no masks, and the native compiler plans the tail
-            return dealer.take_all(along, layers.vectors)
+    elif is_ragged and not second and volume(structure.spread) != along.extent:
+        return dealer.take_all(along, layers.vectors)  # no masks, and the native compiler plans the tail
     ideal = max(4 // narrowest, 2 if size(along) >= 16 * native else 1)
     dealer.take(along, min(native * choose.number("vector", (1, 2, 4, 8), ideal), size(along)), layers.vectors)
 

@@ -70,7 +70,7 @@ class Dealer:
             return None
 
     def take(self, loop: Var | None, count: int, layer: list[Var]) -> Var | None:
-        """Moves the innermost `count` iterations of `loop` to the outside of `layer`, and returns what is left of it."""
+        """Moves the innermost `count` iterations of `loop` to the outside of `layer`, and returns the rest."""
         if loop is None or count <= 1:
             return loop
         rest, taken = (None, loop) if loop.extent == count else self.step("split", loop, count)

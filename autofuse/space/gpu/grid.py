@@ -64,7 +64,7 @@ def _walk(dealer: Dealer, loop: Var) -> None:
 
 
 def _reused_loops(dealer: Dealer) -> list[Var]:
-    """The loops along which neighbours read the same elements, most of them first. The fastest stays with the threads."""
+    """The loops along which neighbours read the same elements, best first. The fastest stays with the threads."""
     structure = dealer.structure
     slower = [loop for loop in dealer.left if structure.order[0] not in dealer.axes_of(loop)]
     savings = {loop: structure.reuse_along(dealer.axes_of(loop)) for loop in slower}

@@ -121,8 +121,10 @@ def _ideal_block(dealer: Dealer, wanted: int, tiles: int, held: int) -> int:
     if not structure.reused and tiles >= 16 * device.processors:
         return 128
     # While one block reduces, others on its multiprocessor keep memory busy. So a cluster's blocks are small.
-    is_clustered = structure.reused and 512 < wanted <= 256 * device.max_cluster
-    return 256 if is_clustered else min(max(next_power(wanted), 128), 512)
+    if structure.reused and 512 < wanted <= 256 * device.max_cluster:
+        is_one_wave = structure.moved_bytes < device.cache_bytes and wanted <= 128 * device.max_cluster
+        return 128 if is_one_wave else 256
+    return min(max(next_power(wanted), 128), 512)
 
 
 def _ideal_slots(dealer: Dealer, vectors: Vectors, steps: int, tiles: int) -> float:

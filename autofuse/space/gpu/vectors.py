@@ -38,7 +38,7 @@ def deal_vectors(dealer: Dealer) -> Vectors:
     elif dealer.is_outer(fastest):  # or to share a few columns out, even with 16 loads for each thread
         ideal = min(ideal, volume(structure.axes) // (16 * 256 * dealer.device.processors))
         if structure.reused and volume(structure.spread) > SHORT:  # threads exchange a result for every lane
-            ideal = min(ideal, 4)
+            ideal = min(ideal, 4 if structure.itemsize > 2 or volume(structure.spread) < 4096 else 2)
     width = dealer.choose.number("vector", WIDTHS, ideal)
     if width > 1 and dealer.leading(fastest):
         _along_fastest(dealer, vectors, fastest, width)

@@ -1,0 +1,108 @@
+"""The rules give a schedule for any graph, from its structure alone."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import autofuse as af
+from autofuse.codegen import lower
+from autofuse.ir.device import H100
+from autofuse.space import propose, seeds
+from benchmarks import unseen
+from benchmarks.harness import specs
+from benchmarks.suite import BY_NAME, CASES
+from tests.compiler.running import CPU, assert_computes, concrete_for, normal, softmax
+
+both_targets = pytest.mark.parametrize(
+    "device", [CPU, pytest.param(H100, marks=pytest.mark.emulator)], ids=["cpu", "cuda"]
+)
+
+
+def at_full_size(case):
+    return af.jit(case.array).schedule(*specs(case), target=H100).concrete
+
+
+def test_no_rule_or_pass_names_a_workload():
+    names = re.compile(r"softmax|(layer|batch|group|rms)_?norm|gelu|rope\b|entropy|centroid|blur", re.IGNORECASE)
+    root = Path(af.__file__).parent
+    sources = [
+        path for folder in ("space", "codegen") for path in (root / folder).rglob("*.*") if path.suffix != ".pyc"
+    ]
+    assert sources and not [path for path in sources if names.search(path.read_text())]
+
+
+@pytest.mark.parametrize("case", CASES[::4], ids=lambda case: case.name)
+def test_the_values_that_the_knobs_took_give_the_same_schedule(case):
+    concrete = at_full_size(case)
+    default = propose(concrete, H100)
+    again = propose(concrete, H100, {name: knob.value for name, knob in default.knobs.items()})
+    assert again.schedule.steps == default.schedule.steps
+    assert all(choices.keys() <= default.knobs.keys() for choices in seeds(concrete, H100))
+
+
+def test_a_choice_that_does_not_fit_takes_its_default():
+    concrete = concrete_for(softmax, normal(64, 512))
+    assert propose(concrete, H100, {"y0.slots": 7, "gone": 1}).schedule.steps == propose(concrete, H100).schedule.steps
+
+
+def test_a_row_is_held_on_the_chip_or_read_twice_by_choice():
+    concrete = at_full_size(BY_NAME["softmax_long_rows"])
+    held = propose(concrete, H100).schedule
+    streamed = propose(concrete, H100, {"y0.cluster": 1}).schedule
+    assert [lower(schedule).body.count("af_load<16>") for schedule in (held, streamed)] == [1, 3]
+
+
+def test_sums_along_rows_and_across_them_take_one_pass():
+    [case] = [case for case in unseen.LARGE if case.name == "group_norm_backward"]
+    kernels = propose(at_full_size(case), H100).schedule.kernels
+    assert ["x0" in kernel.tensors for kernel in kernels] == [True, False]
+
+
+def mean_loss(x):
+    return np.log(softmax(x))[:, 0].mean()
+
+
+def norm_of_normalized_rows(x):
+    return np.abs(x / np.sqrt((x * x).sum(axis=1, keepdims=True))).sum(), (x * x).sum()
+
+
+def nested_sums(x):
+    return x.sum(axis=2), x.sum(axis=(1, 2))
+
+
+@both_targets
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (mean_loss, (40, 100)),
+        (norm_of_normalized_rows, (24, 100)),
+        (nested_sums, (6, 5, 70)),
+        (lambda x: x.prod(axis=1, keepdims=True).max(axis=0), (64, 1)),
+    ],
+)
+def test_reductions_that_do_not_share_their_axes(function, shape, device):
+    x = normal(*shape)
+    assert_computes(propose(concrete_for(function, x), device).schedule, function, x)
+
+
+@both_targets
+def test_a_long_computation_is_cut_into_segments(device):
+    def long(x):
+        for _ in range(200):
+            x = np.tanh(x) * 0.5 + 0.25
+        return x
+
+    x = normal(64)
+    schedule = propose(concrete_for(long, x), device).schedule
+    assert len(schedule.kernels) == 3
+    assert_computes(schedule, long, x)
+
+
+def test_conditions_that_imply_each_other_are_still_tested():
+    def function(x):
+        return np.gradient(x, axis=1)
+
+    x = np.asfortranarray(normal(5, 3))
+    assert_computes(propose(concrete_for(function, x, unlike=[normal(4, 6)]), CPU).schedule, function, x)
