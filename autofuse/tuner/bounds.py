@@ -205,7 +205,7 @@ def _stored(xp: Any, dtype: DType, x: Array) -> Value:
     return ((rounded(xp, x, dtype) if is_narrow else x).astype(dtype.compute.numpy, copy=False),)
 
 
-def _widened(xp: Any, low: Array, high: Array, relative: float, absolute: float) -> Value:
+def _widened(xp: Any, low: Array, high: Array, relative: float, absolute: float) -> tuple[Array, Array]:
     if relative:  # by multiplying, which leaves an infinity as it is
         low = xp.minimum(low * (1 - relative), low * (1 + relative))
         high = xp.maximum(high * (1 - relative), high * (1 + relative))

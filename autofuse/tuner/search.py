@@ -67,6 +67,7 @@ class Search:
         self._holder: Entry | None = None  # what the database has
         self._beatable: Best | None = None  # the stored record, once it has been tried here
         self._challenged: set[Entry] = set()
+        self._measuring: list[object] = []  # tasks, in the order of their turns on the device
         self._trials: list[Trial] = []
         self._saved = self._distinct = self._under_way = self._streak = self._starts_under_way = 0
         self._told, self._spokesman = asyncio.Event(), asyncio.Lock()
@@ -99,6 +100,7 @@ class Search:
     async def _search(self, lease: Lease) -> None:
         self._tools.watch(self._outcome())
         tasks = [asyncio.create_task(self._prepare(lease))]
+        running: list[object] = []
         try:
             self._strategy = await self._begin(lease)
             tasks += [asyncio.create_task(self._try_known(lease, candidate)) for candidate in self._known()]
@@ -119,9 +121,11 @@ class Search:
             self._told.set()
             await self._settle(needed, None)
             await self._settle(tasks, GRACE_S)
+            running = self._measuring[:1]  # if it hangs, that is to be recorded
         finally:
             for task in tasks:
-                task.cancel()
+                if task not in running:
+                    task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _settle(self, tasks: list[asyncio.Task[None]], timeout_s: float | None) -> None:
@@ -233,11 +237,14 @@ class Search:
 
     async def _measure(self, lease: Lease, build: Build, is_default: bool = False) -> Measurement:
         best_us = min((entry.time_us for entry in self._entries.values()), default=math.inf)
+        self._measuring.append(asyncio.current_task())
         try:
             timeout_s = PATIENT_S if is_default else self._patience_s()
             result: Measurement = await self._call("measure", lease, build, best_us, timeout_s=timeout_s)
         except Fault as fault:
             return Measurement(fault.status, error=str(fault))
+        finally:
+            self._measuring.remove(asyncio.current_task())
         return result
 
     def _patience_s(self) -> float:

@@ -23,6 +23,7 @@ from autofuse.tuner.sharing import Cores, SharedClock
 START_TIMEOUT_S = 120
 STRAGGLER_S = 15  # once one device has started, the others get this long: a GPU may belong to another job
 OPEN_TIMEOUT_S = 1800
+OVERDUE_SHARE = 0.1  # of a call's time limit
 LINGER_S = 5  # for a compilation that is no longer wanted
 MOST_UNDER_WAY = 48  # candidates for one device: more would only wait for it, and be chosen on older results
 QUEUED_SHARE = 1.1  # of a cluster's CPUs, so that a worker need not wait for the driver between candidates
@@ -172,7 +173,10 @@ class Station:
 
     async def _guarded(self, call: Any, timeout_s: float) -> Any:
         try:
-            answer = await self._answer(call, timeout_s)
+            with contextlib.ExitStack() as overdue:  # a hang must not use up the budgets
+                pause = partial(overdue.enter_context, self.clock.paused())
+                overdue.callback(asyncio.get_running_loop().call_later(OVERDUE_SHARE * timeout_s, pause).cancel)
+                answer = await self._answer(call, timeout_s)
         except Fault:
             await self._replace_actor()  # if this fails the node is to blame, and not the candidate
             raise

@@ -75,6 +75,19 @@ def test_failures_are_recorded_with_their_causes_and_the_search_goes_on(target):
     assert "bug in autofuse" in outcome.fault_report
 
 
+def test_a_hang_that_outlasts_the_budget_is_recorded_too(monkeypatch):
+    monkeypatch.setattr("autofuse.tuner.search.Search._check_limits", ends_at_the_hang)
+    outcome = run_script(Settings(target="cpu", timeout=3), [HANGS])
+    assert [trial.status for trial in outcome.faults] == [Status.TIMEOUT]
+
+
+def ends_at_the_hang(search):
+    """As if the budget ran out just as the one challenger reached the device."""
+    if HANGS in search._seen:
+        search._state = State.BUDGET
+    return search._state
+
+
 def wrong_build(job, choices, steps=None, seen=frozenset()):
     return scripted_build(job, {"code": MISCOUNTS})
 
