@@ -6,6 +6,23 @@ from tests.fuzz.reference import Line
 from tests.fuzz.trials import Trial
 
 RIGHT = {
+    "the default for an overlapping transpose": Trial(
+        Function(
+            (
+                Argument("bfloat16", (126, 4, 1, 2)),
+                Argument("bfloat16", (126, 4, 1, 2), order=(3, 0, 1, 2), gaps=(1, -1, -1, 0), offset=4),
+                Argument("bfloat16", (1, 4, 2, 2)),
+            ),
+            (
+                Line("t2", "move", "t2 = x1"),
+                Line("t5", "move", "t5 = t2"),
+                Line("t6", "move", "t6 = t5.transpose([2, 1, 0, 3])"),
+            ),
+            ("t6",),
+        ),
+        "small gpu",
+        choices={},
+    ),
     "an extent that works out to 1 broadcasts": Trial(
         Function(
             (Argument("int64", (2, 3, 1)), Argument("int64", (3, 1))),

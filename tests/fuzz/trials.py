@@ -1,6 +1,7 @@
 """A random function, layout and schedule, checked against the reference."""
 
 import contextlib
+import json
 import math
 import signal
 from dataclasses import dataclass, replace
@@ -84,6 +85,8 @@ class Trial:
         with patience():
             schedule = self.schedule()
             program, concrete = lower(schedule), schedule.concrete
+            replayed = Schedule.from_json(concrete, schedule.device, json.loads(json.dumps(schedule.to_json())))
+            assert lower(replayed).body == program.body, "the stored steps give other code"
         for function in () if self.scale else filter(None, [self.function, self.resized()]):
             arguments = function.make_arguments()
             graph, inputs, signature = traced(function.compiled(), arguments)
