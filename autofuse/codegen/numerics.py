@@ -110,9 +110,9 @@ def _by_reciprocal(a: Value, b: Value) -> Value:
 
 
 def _by_square_of_root(a: Value, b: Value) -> Value:
-    """Unlike 1 / b, its root cannot be subnormal."""
+    """The hardware would flush a subnormal 1 / b to zero."""
     root = do("quick_rsqrt", b)
-    return do("multiply", do("multiply", a, root), root)
+    return do("multiply", a, do("multiply", root, root))
 
 
 def _floors(graph: Graph) -> dict[Node, float]:

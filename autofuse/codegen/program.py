@@ -15,7 +15,14 @@ PRELUDES = {"cuda": ("cuda_types.h", "common.h", "hardware.h", "cuda.h"), "cpu":
 # Multiply-adds are fused where `Numerics` says and nowhere else. Neither list may flush subnormals.
 OPTIONS = {
     "cuda": ("--fmad=false",),
-    "cpu": ("-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"),
+    "cpu": (
+        "-std=gnu11",
+        "-ffp-contract=off",
+        "-fno-math-errno",
+        "-fno-trapping-math",
+        "-fno-strict-aliasing",
+        "-fwrapv",
+    ),
 }
 
 

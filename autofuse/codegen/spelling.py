@@ -53,7 +53,8 @@ def conversion(text: str, source: DType, target: DType) -> str:
 def placeholders(dtype: DType) -> dict[str, str]:
     """For the spellings in `OPS`."""
     bits = max(32, 8 * dtype.itemsize)
-    return {"f": "f" if dtype is DType.FLOAT32 else "", "t": f"{dtype.kind}{bits}", "u": f"uint{bits}_t"}
+    wrapping = f"af_wrapping{bits}" if dtype.kind == "i" else f"uint{bits}_t"
+    return {"f": "f" if dtype is DType.FLOAT32 else "", "t": f"{dtype.kind}{bits}", "u": wrapping}
 
 
 def literal(number: float, dtype: DType) -> str:

@@ -25,6 +25,7 @@ class AxisGraph:
         self._parents: dict[Axis, Axis] = {}
         self._tensors: dict[Axis, set[Node]] = {}
         self._factors: dict[Axis, list[Axis]] = {}
+        self._slices: dict[object, Axis] = {}
         products: list[tuple[Axis, list[Axis]]] = []
         for node in nodes:
             match node:
@@ -90,6 +91,9 @@ class AxisGraph:
             group = [atom for atom, _ in part.sorted_terms if isinstance(atom, Var)]
             if product(digit.extent for digit in group) == source.shape[axis] and part == _number(group):
                 products.append(((source, axis), [homes[digit] for digit in group]))
+            elif len(group) == 1 and part.stride(group[0]) is not None:  # permissive: equal slices may share a loop
+                likeness = self.find((source, axis)), group[0].extent, part.stride(group[0]), part.offset
+                self._join(self._slices.setdefault(likeness, homes[group[0]]), homes[group[0]])
         used = {factor for _, factors in products for factor in factors}
         for own, group in enumerate(digits.values()):
             if len(group) > 1 and used.issuperset(factors := [homes[digit] for digit in group]):

@@ -134,12 +134,12 @@ class Builder:
         lead = len(shape) - len(x.shape)
         if lead < 0 or not all(map(self._broadcasts, x.shape, shape[lead:])):
             raise ValueError(f"shape {self._text(x.shape)} cannot be broadcast to {self._text(shape)}")
-        return self._view(x, shape, [self._follow(extent, shape, lead + axis) for axis, extent in enumerate(x.shape)])
+        return self.view(x, shape, [self._follow(extent, shape, lead + axis) for axis, extent in enumerate(x.shape)])
 
     def permute(self, x: Node, order: Sequence[int]) -> Node:
         shape = tuple(x.shape[axis] for axis in order)
         index = identity(shape)
-        return self._view(x, shape, [index[list(order).index(axis)] for axis in range(len(shape))])
+        return self.view(x, shape, [index[list(order).index(axis)] for axis in range(len(shape))])
 
     def reshape(self, x: Node, shape: Sequence[Extent]) -> Node:
         """Whether this splits, merges or does nothing is decided when the sizes are known."""
@@ -149,14 +149,14 @@ class Builder:
         if x.is_empty:
             return self._nodes.constant(0, x.dtype, shape)
         source, shape = self._shape(x.shape), self._shape(shape)
-        return self._view(x, shape, delinearize(linearize(identity(shape), shape), source))
+        return self.view(x, shape, delinearize(linearize(identity(shape), shape), source))
 
     def slice(self, x: Node, axis: int, start: Extent, length: Extent, step: int = 1) -> Node:
         """`length` elements from `start`; the caller has clamped both."""
         shape = self._shape(_with(x.shape, axis, length))
         index = list(identity(shape))
         index[axis] = index[axis] * step + start
-        return self._view(x, shape, index)
+        return self.view(x, shape, index)
 
     def pad(self, x: Node, axis: int, before: Extent, after: Extent, fill: Node) -> Node:
         """A negative width crops."""
@@ -179,7 +179,7 @@ class Builder:
         result: Node | None = None
         for part in reversed([part for part in parts if not part.is_empty]):
             end, start = start, start - part.shape[axis]
-            placed = self._view(part, shape, [*index[:axis], index[axis] - start, *index[axis + 1 :]])
+            placed = self.view(part, shape, [*index[:axis], index[axis] - start, *index[axis + 1 :]])
             result = self._select(-index[axis] + (end - 1), placed, result) if result else placed
         return result or self._nodes.constant(0, first.dtype, shape)
 
@@ -189,7 +189,7 @@ class Builder:
             return x
         index = identity(x.shape)
         distance = (index[axis] - start) * (1 if step > 0 else -1)
-        placed = self._view(value, x.shape, [*index[:axis], distance // abs(step), *index[axis + 1 :]])
+        placed = self.view(value, x.shape, [*index[:axis], distance // abs(step), *index[axis + 1 :]])
         for condition in (-(distance % abs(step)), distance, -distance + (value.shape[axis] - 1) * abs(step)):
             placed = self._select(condition, placed, x)
         return placed
@@ -240,7 +240,7 @@ class Builder:
         if not keepdims:
             return result
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(source))
-        return self._view(result, kept, [part for axis, part in enumerate(identity(kept)) if axis not in axes])
+        return self.view(result, kept, [part for axis, part in enumerate(identity(kept)) if axis not in axes])
 
     def _require_elements(self, reducer: str, x: Node, axes: Sequence[int]) -> None:
         if any(x.shape[axis] == 0 for axis in axes):
@@ -249,7 +249,8 @@ class Builder:
     def _count(self, x: Node, axes: Sequence[int]) -> Node:
         return self.relabel(self.size(product(x.shape[axis] for axis in axes)), x.dtype)
 
-    def _view(self, x: Node, shape: Shape, index: Sequence[Index]) -> Node:
+    def view(self, x: Node, shape: Shape, index: Sequence[Index]) -> Node:
+        """`x` read at `index`, which is written over `identity(shape)`."""
         if 0 in shape:
             return self._checked(self._nodes.constant(0, x.dtype, shape))
         return self._checked(self._nodes.view(x, shape, index))

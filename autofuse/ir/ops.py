@@ -17,7 +17,7 @@ class Op:
     """`spellings` maps dtype kinds ("f", "iu", ...) to text that is both C and CUDA; other kinds are refused.
 
     In a spelling, {0} is an operand, {f} the suffix of float32 library functions, {t} the suffix of the prelude's
-    functions and {u} an unsigned type in which integer arithmetic wraps around.
+    functions and {u} a type in which integer arithmetic wraps around.
     """
 
     name: str

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from autofuse.errors import ScheduleError
 from autofuse.ir.device import Device
 from autofuse.ir.domain import Reduction
-from autofuse.ir.graph import Elementwise, Node, Reduce, nodes_of
+from autofuse.ir.graph import Node, nodes_of
 from autofuse.ir.kernel import Kernel
 from autofuse.ir.rewrites import DependentPair, dependent_pairs
 from autofuse.ir.schedule import Schedule, Step
@@ -25,7 +25,7 @@ def reshape_graph(schedule: Schedule, number: int, structure: Structure, choose:
     """The structure by which to schedule the kernel, or None after a step that has replaced the kernel."""
     if (ends := segment_ends(structure.kernel)) and _take_one(schedule, number, [_store(ends)]):
         return None
-    if not structure.reductions:
+    if not structure.reductions or not structure.axes:
         return structure
     if misfits := _misfits(structure, choose):
         if _take_one(schedule, number, _ways_to_part(structure, misfits)):
@@ -36,8 +36,9 @@ def reshape_graph(schedule: Schedule, number: int, structure: Structure, choose:
     if pairs and choose.flag("merge", is_divided or _pays_to_merge(structure, pairs)):
         schedule.merge_reductions([pair.second.name for pair in pairs], kernel=number)
         return None
-    if is_divided and structure.reused:
-        is_cut = _take_one(schedule, number, [_store(_handovers(structure, structure.reused))])
+    # Only a whole result that nothing in its kernel waits for can be left partial.
+    if is_divided and (needed := [r for r in structure.reductions if r in structure.reused or not r.is_whole]):
+        is_cut = _take_one(schedule, number, [_store(_handovers(structure, needed))])
         return None if is_cut else Structure(structure.kernel, all_local=True)
     return structure
 
@@ -156,4 +157,4 @@ def _take_one(schedule: Schedule, number: int, steps: Iterable[Step]) -> bool:
 
 
 def _computed(kernel: Kernel) -> int:
-    return sum(isinstance(node, Elementwise | Reduce) for node in kernel.tensors.values())
+    return sum(bool(node.operands) for node in kernel.tensors.values())

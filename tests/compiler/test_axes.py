@@ -27,6 +27,7 @@ CASES = {
     "broadcast two ways": (broadcast_two_ways, [(3,), (3, 4), (3, 5)], [[3, 5], [3, 4]]),
     "split": (lambda x: x.reshape(3, 4, 5).max(axis=1), [(12, 5)], [[3, 5, 4]]),
     "split and merge at once": (regrouped, [(2, 12, 5), (12,)], [[2, 4, 3, 5]]),
+    "equal slices": (lambda x: (x[:, :7].reshape(2, 3, 7) * 2, x[:, :7].sum(axis=1)), [(6, 8)], [[2, 3, 7]]),
     "reshapes that disagree": (reshaped_two_ways, [(24,)], None),
 }
 

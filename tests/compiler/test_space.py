@@ -106,3 +106,21 @@ def test_conditions_that_imply_each_other_are_still_tested():
 
     x = np.asfortranarray(normal(5, 3))
     assert_computes(propose(concrete_for(function, x, unlike=[normal(4, 6)]), CPU).schedule, function, x)
+
+
+@both_targets
+def test_part_of_a_long_column_sum(device):
+    def function(x):
+        return x.sum(axis=0)[:-1], x[0, 0].var()
+
+    x = normal(20_000, 11) / 100
+    assert_computes(propose(concrete_for(function, x), device).schedule, function, x)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_signed_sums_of_a_few_columns(dtype):
+    def function(y):
+        return y[-1] - y.sum(axis=0, dtype=dtype) + y[0, 0]
+
+    y = np.arange(18, dtype=dtype).reshape(6, 3)
+    assert_computes(propose(concrete_for(function, y, unlike=[y[:3]]), CPU).schedule, function, y)

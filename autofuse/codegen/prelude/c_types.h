@@ -4,6 +4,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+// Signed, under -fwrapv: GCC 12 vectorizes some sums wrongly if they pass through an unsigned type.
+typedef int32_t af_wrapping32;
+typedef int64_t af_wrapping64;
+
 #define AF_INLINE static inline __attribute__((always_inline))
 typedef union { float value; uint32_t bits; } AfFloatBits;
 AF_INLINE float af_float_from_bits(uint32_t bits) { return (AfFloatBits){.bits = bits}.value; }

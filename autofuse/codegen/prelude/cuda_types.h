@@ -13,6 +13,9 @@ typedef unsigned long long uint64_t;
 #include <stdint.h>
 #endif
 
+typedef uint32_t af_wrapping32;
+typedef uint64_t af_wrapping64;
+
 #define AF_INLINE __device__ __forceinline__
 AF_INLINE float af_float_from_bits(uint32_t bits) { return __uint_as_float(bits); }
 AF_INLINE uint32_t af_bits_of_float(float x) { return __float_as_uint(x); }

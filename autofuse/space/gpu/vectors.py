@@ -54,7 +54,10 @@ def _along_fastest(dealer: Dealer, vectors: Vectors, fastest: Var, width: int) -
     itemsize, leading, layer = dealer.structure.itemsize, dealer.leading(fastest), dealer.layers.vectors
     proved = {access: _proved_width(dealer, access, fastest) for access in leading}
     ragged = [access for access in leading if proved[access] < width]
-    narrow = min(width, max(proved.values()), next_power(size(fastest)))
+    # Lanes that are stored one by one would each write a piece of a sector, so large results bound the width.
+    stored = [proved[access] for access in leading if access.is_write and dealer.structure.is_large(access)]
+    narrow = min(width, max(stored or proved.values()), next_power(size(fastest)))
+    ragged.sort(key=lambda access: not access.is_write)
     if not ragged:
         dealer.take(fastest, narrow, layer)
         return
@@ -63,7 +66,7 @@ def _along_fastest(dealer: Dealer, vectors: Vectors, fastest: Var, width: int) -
     is_packed = following is not None and is_fixed and dealer.continues(fastest, following, ragged)
     is_dense = is_packed and all(dealer.continues(*pair, ragged) for pair in pairwise(dealer.left))
     can_stage = is_dense and all(map(dealer.is_outer, dealer.left[1:])) and all(_is_plain(dealer, a) for a in ragged)
-    if narrow * itemsize >= 8:
+    if narrow * itemsize >= 8 and (narrow == width or row_bytes < 4 * STAGED_ROW or dealer.structure.reductions):
         default = "narrow"
     elif can_stage and row_bytes <= STAGED_ROW and not dealer.structure.crossing:
         default = "whole" if row_bytes <= 12 and not any(access.is_write for access in ragged) else "stage"
