@@ -213,6 +213,16 @@ class _Writer:
             first, second = (self.add("move", f"{x}[{':, ' * axis}{part}]") for part in ("1:", ":-1"))
             x = self.add("arithmetic", f"{first} + {second}")
 
+    def write_boundaries(self, x):
+        """A stencil with rules of its own at the edges, which splits loops into regions."""
+        lead = ":, " * (axis := self.axis(x))
+        first, last, left, right = (self.add("move", f"{x}[{lead}{part}]") for part in (":1", "-1:", ":-2", "2:"))
+        inner = self.add("arithmetic", f"{left} * {right}")
+        if self.chance(0.5):
+            self.add("move", f"np.concatenate([{last}, {inner}, {first}], axis={axis})")
+        else:
+            self.add("move", f"{x}.copy()", then=f"[{lead}1:-1] = {inner}")
+
     def write_pad(self, x):
         widths = [self.random.choice([(0, 0), (1, 1), (0, 3), (4, 0), (0, 0)]) for _ in self.shape(x)]
         mode = self.random.choice(["constant_values=0", "constant_values=1", "mode='edge'", "mode='reflect'"])
@@ -277,7 +287,16 @@ class _Writer:
         self.add("move", form.format(x))
 
 
-WEIGHTS = {"unary": 3, "binary": 5, "reduction": 5, "softmax": 2, "normalization": 2, "reshape": 2, "slice": 2}
+WEIGHTS = {
+    "unary": 3,
+    "binary": 5,
+    "reduction": 5,
+    "softmax": 2,
+    "normalization": 2,
+    "reshape": 2,
+    "slice": 2,
+    "boundaries": 2,
+}
 KINDS = [name for name in vars(_Writer) if name.startswith("write_") for _ in range(WEIGHTS.get(name[6:], 1))]
 
 

@@ -26,6 +26,8 @@ def _simpler(trial):
         yield replace(trial, choices=None, steps=())
     if trial.resize:
         yield replace(trial, resize=None)
+    if trial.is_loose:
+        yield replace(trial, is_loose=False)
     for simpler in _simpler_functions(function):
         with contextlib.suppress(LookupError):
             if simpler := _without_dead_lines(simpler).with_arguments(simpler.arguments):

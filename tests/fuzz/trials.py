@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from autofuse.codegen import lower
 from autofuse.ir.concretize import concretize, varying
 from autofuse.ir.schedule import Schedule, Step
+from autofuse.ir.signature import Layout
 from autofuse.space import propose
 from tests.emulator import emulate
 from tests.fuzz.functions import Function, draw_function
@@ -46,6 +47,7 @@ class Trial:
     The schedule is the space's for `choices`, or else serial loops, followed by `steps`. With `resize`, an (old, new)
     pair of extents, the kernels take that size as an argument, and also run at the new one if they claim to serve it.
     With `scale`, which maps extents to much larger ones, the schedule is made for those and lowered, but not run.
+    With `is_loose`, every size and stride is an argument.
     """
 
     function: Function
@@ -54,6 +56,7 @@ class Trial:
     choices: dict | None = None
     steps: tuple = ()
     scale: dict | None = None
+    is_loose: bool = False
 
     def resized(self):
         return self.resize and self.function.resized(*self.resize)
@@ -63,6 +66,9 @@ class Trial:
         other = _call(resized)[2] if (resized := self.resized()) else signature
         is_alike = [len(a.shape) for a in other.layouts] == [len(a.shape) for a in signature.layouts]
         dynamic = varying(signature, other) if is_alike else frozenset()
+        if self.is_loose:
+            blank = (Layout((0,) * len(a.shape), (0,) * len(a.shape)) for a in signature.layouts)
+            dynamic = varying(signature, signature._replace(layouts=tuple(blank)))
         if self.scale:
             large = [replace(a, shape=tuple(self.scale.get(n, n) for n in a.shape)) for a in self.function.arguments]
             with contextlib.suppress(ValueError, IndexError):  # the shapes may no longer fit together
@@ -105,6 +111,7 @@ class Trial:
         arguments = (f"x{number} = {argument}" for number, argument in enumerate(self.function.arguments))
         setting = f"on {self.device}" + (", extent {} dynamic and also {}".format(*self.resize) if self.resize else "")
         setting += f", with the extents scaled by {self.scale}" if self.scale else ""
+        setting += ", with all sizes and strides dynamic" * self.is_loose
         start = "serial loops" if self.choices is None else f"the space's schedule for {self.choices}"
         steps = (str(Step(*step)) for step in self.steps)
         return "\n".join([self.function.source, *arguments, f"# {setting}, from {start}", *steps])
@@ -137,7 +144,7 @@ def _unscheduled(random, devices, most):
     function = draw_function(random, most)
     old = random.choice(function.arguments[0].shape)
     resize = (old, max(old + random.choice([-1, 1, -16, 16, -8, 3, -32]), 2)) if random.random() > 0.65 else None
-    return Trial(function, random.choice(devices), resize)
+    return Trial(function, random.choice(devices), resize, is_loose=random.random() > 0.8)
 
 
 def _scheduled(random, trial, style):
