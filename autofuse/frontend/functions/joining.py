@@ -187,7 +187,9 @@ def _tile(A: Array, reps: Any) -> Array:
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     recording = a.recording
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, as_axis(axis, a.ndim))
-    if np.ndim(repeats):
+    if np.shape(repeats) == (1,):
+        repeats = repeats[0]
+    elif np.ndim(repeats):
         counts = recording.known_value(as_array(recording, repeats), "computing the shape")
         return np.take(a, np.repeat(np.arange(operator.index(a.shape[axis])), counts), axis)
     count = recording.host.extent(repeats)

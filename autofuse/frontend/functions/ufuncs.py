@@ -166,6 +166,14 @@ def _nextafter(x: Any, toward: Any) -> Any:
     return np.where(x == toward, toward, np.where(np.isnan(x) | np.isnan(toward), math.nan, moved)).astype(x.dtype)
 
 
+@formula(np.hypot)
+def _hypot(x: Any, y: Any) -> Any:
+    if x.element is not DType.FLOAT64:
+        return primitive("hypot", x, y)
+    larger = np.maximum(abs(x), abs(y))  # CUDA's function rounds the largest double up to infinity
+    return np.where(np.minimum(abs(x), abs(y)) < larger * 2.0**-30, larger, primitive("hypot", x, y))
+
+
 @formula(np.logaddexp)
 def _logaddexp(x: Any, y: Any) -> Any:
     return np.maximum(x, y) + np.where(x == y, math.log(2), np.log1p(np.exp(-abs(x - y))))  # inf - inf is NaN

@@ -17,8 +17,9 @@ from autofuse.frontend.functions.conversion import copy_of, resolved_order
 from autofuse.frontend.memory import Step, memory_order
 from autofuse.frontend.operands import as_array, as_axes, as_axis, as_extents
 from autofuse.frontend.recording import Recording
-from autofuse.ir.extents import Extent, floor_div, product
+from autofuse.ir.extents import Extent, floor_div, product, tidy
 from autofuse.ir.graph import Node
+from autofuse.ir.index import identity
 
 
 def permuted(a: Array, order: Sequence[int]) -> Array:
@@ -197,14 +198,9 @@ def _diagonal(a: Array, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Arra
     a = a[..., offset:] if offset > 0 else a[..., -offset:, :]
     *outer, rows, columns = a.extents
     length = rows if sizes.less(rows, columns) else columns
-    index = [*range(len(outer)), len(outer), len(outer)]
-
-    def read(node: Node) -> Node:
-        for axis in (len(outer), len(outer) + 1):
-            node = builder.slice(node, axis, 0, length)
-        return builder.gather(node, index, [*outer, length])
-
-    return a.viewed(Step(read, None), [*a.example_strides[:-2], sum(a.example_strides[-2:])])
+    shape = (*outer, length)
+    step = Step(lambda node: builder.view(node, shape, [*identity(shape), identity(shape)[-1]]), None)
+    return a.viewed(step, [*a.example_strides[:-2], sum(a.example_strides[-2:])])
 
 
 @implements(np.linalg.diagonal)
@@ -229,19 +225,19 @@ def _diag(v: Any, k: Any = 0) -> Any:
 
 @implements(sliding_window_view)
 def _sliding_window_view(x: Array, window_shape: Any, axis: Any = None, *, subok: bool = False) -> Array:
+    sizes = x.recording.sizes
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     for along, width in zip(axes, as_extents(x.recording, window_shape), strict=True):
-        if x.recording.sizes.less(x.extents[along], width):
-            raise ValueError("window shape cannot be larger than input array shape")
+        if sizes.less(width, 0) or sizes.less(x.extents[along], width):
+            raise ValueError("window shape cannot be negative, or larger than input array shape")
+        width = width if sizes.less(0, width) else sizes.fix(width)
         step = Step(partial(_windows, x.recording, along, width), None)
         x = x.viewed(step, [*x.example_strides, x.example_strides[along]])
     return x
 
 
 def _windows(recording: Recording, axis: int, width: Extent, node: Node) -> Node:
-    builder, rank = recording.builder, len(node.shape)
-    count = node.shape[axis] - width + 1
-    starts = builder.reshape(builder.iota(count), [count, *[1] * (rank - axis)])
-    index: list[Node | int] = list(range(rank))
-    index[axis] = builder.apply("add", starts, builder.iota(width))
-    return builder.gather(node, index, [*node.shape[:axis], count, *node.shape[axis + 1 :], width])
+    shape = (*node.shape[:axis], tidy(node.shape[axis] - width + 1), *node.shape[axis + 1 :], width)
+    *index, offset = identity(shape)
+    index[axis] += offset
+    return recording.builder.view(node, shape, index)
