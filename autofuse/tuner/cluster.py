@@ -34,7 +34,6 @@ QUIET = {
 }
 CONNECT_TIMEOUT_S, TURN_TIMEOUT_S = 5, 600
 WORKERS_PER_GPU = 32  # they compile about as fast as one GPU checks and times
-_DRIVER_OPTIONS: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 _joined: list[str | None] = []
 """The address that this process connected to, once it has."""
 
@@ -104,7 +103,7 @@ def _start_private() -> None:
         atexit.register(ray.shutdown)
         try:
             with _turn_to_start(), mock.patch.dict(os.environ, TMPDIR=scratch):
-                ray.init(
+                _init_quietly(
                     address="local",  # never RAY_ADDRESS, or a cluster that happens to run here
                     num_cpus=max(min(len(os.sched_getaffinity(0)), quota, WORKERS_PER_GPU * max(gpus, 1)), 1),
                     num_gpus=gpus,
@@ -112,7 +111,6 @@ def _start_private() -> None:
                     include_dashboard=False,
                     object_store_memory=200 * 2**20,
                     _temp_dir=folder,
-                    **_DRIVER_OPTIONS,
                 )
         except Exception as error:  # Ray raises this very class
             ray.shutdown()
@@ -128,6 +126,14 @@ def _turn_to_start() -> Iterator[None]:
         yield
 
 
+def _init_quietly(address: str, **options: Any) -> None:
+    import ray
+
+    # Whatever the options, Ray reports each dead worker on standard output, where JSON may go. The search records them.
+    with mock.patch("ray._private.worker.listen_error_messages", lambda *_: None):
+        ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL, **options)
+
+
 def _host_and_port(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     if not port.isdecimal() or not host or "/" in host or "@" in host:
@@ -137,11 +143,9 @@ def _host_and_port(address: str) -> tuple[str, int]:
 
 def _join(address: str) -> None:
     os.environ.update(QUIET)
-    import ray
-
     try:
         socket.create_connection(_host_and_port(address), CONNECT_TIMEOUT_S).close()  # Ray retries for minutes
-        ray.init(address=address, **_DRIVER_OPTIONS)
+        _init_quietly(address=address)
     except (OSError, OverflowError, RuntimeError, ValueError) as error:
         raise TuningError(
             f"Cannot join the Ray cluster at {address}: {error}\nRun autofuse on one of its nodes, with its token."

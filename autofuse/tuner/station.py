@@ -199,7 +199,7 @@ class Station:
         except errors.RayTaskError as error:
             if isinstance(error.cause, TuningError):
                 raise TuningError(str(error.cause)) from None
-            raise Fault(Status.CRASHED, error.traceback_str.strip()[-1500:]) from None
+            raise Fault(Status.CRASHED, f"{type(error.cause).__name__}: {error.cause}"[:1500]) from None
         except errors.ActorDiedError as error:
             cause = str(error)[-1500:] if error.actor_init_failed else "the process that ran it died"
             raise Fault(Status.CRASHED, cause) from None

@@ -16,6 +16,7 @@ from autofuse.tuner import Settings, builder, tune, tune_model
 from autofuse.tuner.builder import Build
 from autofuse.tuner.history import VERSION
 from autofuse.tuner.problem import State
+from autofuse.tuner.runner import Runner
 from autofuse.tuner.session import Session
 from autofuse.tuner.strategy import Candidate, Strategy
 from tests.tuner.problems import CRASHES, HANGS, MISCOUNTS, OVERRUNS, RIGHT, negative, rewritten, softmax
@@ -39,10 +40,10 @@ def scripted_build(job, choices, steps=None, seen=frozenset()):
     return replace(rewritten(builder.build(job, {}), job.device, code), knobs={}, choices=choices)
 
 
-def run_script(settings, codes, build=scripted_build):
+def run_script(settings, codes, build=scripted_build, runner=Runner):
     """Tries the default, which is slow, and then exactly `codes`."""
     starts = [Candidate("seed", {"code": code}) for code in codes]
-    session = Session(settings, strategy=lambda _, seed: Strategy(starts, seed), build=build)
+    session = Session(settings, runner=runner, strategy=lambda _, seed: Strategy(starts, seed), build=build)
     [outcome] = session.tune([negative(target=settings.target)])
     return outcome
 
@@ -55,7 +56,7 @@ def best_of(outcome):
     return Store(None).best(outcome.problem.on(outcome.device))
 
 
-def test_failures_are_recorded_with_their_causes_and_the_search_goes_on(target):
+def test_failures_are_recorded_with_their_causes_and_the_search_goes_on(target, capfd):
     expected = {
         CRASHES: Status.CRASHED,
         "die": Status.LOST,
@@ -73,6 +74,26 @@ def test_failures_are_recorded_with_their_causes_and_the_search_goes_on(target):
     assert outcome.best_us < outcome.default_us
     assert len(outcome.faults) == 5
     assert "bug in autofuse" in outcome.fault_report
+    assert capfd.readouterr().out == ""
+
+
+class Ruinable(Runner):
+    """Like a CUDA context, it raises an error at a fault and is of no use afterwards."""
+
+    is_ruined = False
+
+    def measure(self, key, build, best_us):
+        self.is_ruined |= build.digest == CRASHES
+        if self.is_ruined:
+            raise RuntimeError("an illegal memory access was encountered")
+        return super().measure(key, build, best_us)
+
+
+def test_an_actor_that_raises_is_replaced():
+    outcome = run_script(Settings(target="cpu", trials=5), [CRASHES, RIGHT], runner=Ruinable)
+    [fault] = outcome.faults
+    assert (fault.status, fault.error) == (Status.CRASHED, "RuntimeError: an illegal memory access was encountered")
+    assert outcome.choices == {"code": RIGHT}
 
 
 def test_a_hang_that_outlasts_the_budget_is_recorded_too(monkeypatch):
