@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -53,7 +54,7 @@ class Function:
     def with_arguments(self, arguments):
         """None unless the function is well-formed and stable for these too."""
         function = replace(self, arguments=tuple(arguments))
-        with contextlib.suppress(Unstable, ValueError, IndexError, TypeError):
+        with contextlib.suppress(Unstable, ValueError, IndexError, TypeError), warnings.catch_warnings(action="ignore"):
             last, target = function.expected()[-1][1], function.arguments[0]
             if not self.update or (last.shape == target.shape and target.is_writable):
                 return function
@@ -160,6 +161,12 @@ class _Writer:
         axis = self.axis(x)
         position = f"np.arange({x}.shape[{axis}])[(..., *[None] * {len(self.shape(x)) - 1 - axis})] % 3 > 0"
         condition = self.argument("bool", self.shape(x)) if self.chance(0.5) else position
+        self.add("move", f"np.where({condition}, {x}, {self.partner(x)})")
+
+    def write_mask(self, x):
+        """Positions compared with data, as for padding or a target class."""
+        limits = self.argument(self.random.choice(["int64", "int32"]), (*self.shape(x)[:-1], 1), self.shape(x)[-1])
+        condition = self.add("jump", f"np.arange({self.shape(x)[-1]}) {self.random.choice(['<', '==', '>='])} {limits}")
         self.add("move", f"np.where({condition}, {x}, {self.partner(x)})")
 
     def write_cast(self, x):
@@ -314,7 +321,7 @@ def draw_function(random, most=20_000):
     """A function of a few operations, whose first argument has at most `most` elements."""
     writer = _Writer(random, most)
     newest = writer.argument(random.choice(DTYPES), draw_shape(random, most))
-    for _ in range(random.randint(1, 7)):
+    for _ in range(random.randint(1, 7) if random.random() > 0.03 else 40):
         before = list(writer.arguments), list(writer.lines), dict(writer.tensors)
         try:
             getattr(writer, random.choice(KINDS))(random.choice([*writer.tensors]) if writer.chance(0.25) else newest)

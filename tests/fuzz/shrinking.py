@@ -47,6 +47,8 @@ def _simpler_functions(function):
     results, arguments, lines = function.results, function.arguments, function.lines
     if function.update:
         yield replace(function, update=None)
+    if len(results) > 2:
+        yield from (replace(function, results=(result,)) for result in results)
     for result in results:
         others = tuple(name for name in results if name != result)
         if others:
