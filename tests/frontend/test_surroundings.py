@@ -269,6 +269,18 @@ def test_a_cache_that_the_function_fills():
     assert type(ramps[3, 4]) is np.ndarray
 
 
+def test_an_object_that_the_function_makes_on_first_use():
+    layers = {}
+
+    def function(x):
+        if not layers:
+            layers["norm"] = Norm()
+        return layers["norm"](x)
+
+    follows(function, lambda: layers["norm"].weight.fill(2))
+    assert type(layers["norm"].weight) is np.ndarray
+
+
 def test_numpy_under_any_name():
     alias = np
 

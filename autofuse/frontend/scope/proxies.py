@@ -108,6 +108,16 @@ def watched(watcher: Watcher, target: Any, *, is_local: bool = False) -> Any:
     return proxy
 
 
+def release(proxy: Watched) -> None:
+    """Makes a local object, which is being left in the function's surroundings, a real one like any other."""
+    watcher, target, is_local = state_of(proxy)
+    if is_local:
+        object.__setattr__(proxy, "_watched_state", (watcher, target, False))
+        for name in [*getattr(target, "__dict__", ()), *(_slots(target) - {"__dict__", "__weakref__"})]:
+            if hasattr(target, name):
+                object.__setattr__(target, name, watcher.lower(getattr(target, name)))
+
+
 def is_watched(value: Any) -> bool:
     return issubclass(type(value), Watched)
 

@@ -23,7 +23,7 @@ from autofuse.frontend.scalar import Scalar, Traced
 from autofuse.frontend.scope import libraries
 from autofuse.frontend.scope.libraries import is_library, is_library_class
 from autofuse.frontend.scope.namespace import Globals, callee_for, is_about_to_be_called
-from autofuse.frontend.scope.proxies import CONTAINERS, MISSING, is_watched, watched
+from autofuse.frontend.scope.proxies import CONTAINERS, MISSING, is_watched, release, watched
 from autofuse.frontend.scope.routed import Routed, Unrepeatable, on_numbers
 from autofuse.frontend.trees import assemble, is_container, map_leaves
 
@@ -72,6 +72,8 @@ class Watcher:
         """The real value to leave in the function's surroundings, perhaps in a global or closure `variable`."""
 
         def real(value: Any) -> Any:
+            if is_watched(value):
+                release(value)
             if id(value) in self._real:
                 return self._real[id(value)]
             if isinstance(value, Unsized):
