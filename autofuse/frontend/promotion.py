@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,23 +14,27 @@ from autofuse.frontend.array import Array
 from autofuse.frontend.scalar import Scalar
 from autofuse.ir.dtypes import DType
 
-_ELEMENTS = {element.numpy: element for element in DType}
+_BY_NAME = {element.value: element for element in DType}
 _HALF = np.dtype(np.float16)
-_NARROW = {element.numpy for element in DType if element.compute is not element}
 
 Kind = Any  # a dtype, or the class int or float for a Python number, which is weak: it adapts to the other operands
 
 
 def is_supported(dtype: np.dtype[Any]) -> bool:
-    return dtype in _ELEMENTS
+    return _element(dtype) is not None
 
 
 def element_of(dtype: Any) -> DType:
     """Anything that NumPy accepts as a dtype, or its name."""
-    dtype = np.dtype(dtype)
-    if not is_supported(dtype):
-        raise TraceError(f"the dtype {dtype} is not supported. Use bool, an integer type or a real floating type")
-    return _ELEMENTS[dtype]
+    element = (_BY_NAME.get(dtype) if isinstance(dtype, str) else None) or _element(np.dtype(dtype))
+    if not element:
+        raise TraceError(f"the dtype {np.dtype(dtype)} is not supported. Use bool, an integer or a real floating type")
+    return element
+
+
+def float_info(dtype: np.dtype[Any]) -> Any:
+    """`finfo` of any float. Importing ml_dtypes can take most of a second, so only its own dtypes do."""
+    return (np if issubclass(dtype.type, np.floating) else importlib.import_module("ml_dtypes")).finfo(dtype)
 
 
 def kind_of(operand: Any) -> Kind:
@@ -54,7 +60,7 @@ def loop_elements(ufunc: np.ufunc, kinds: Sequence[Kind], dtype: Any, casting: A
     options: dict[str, Any] = {"casting": casting}
     deciding = kinds
     if dtype is not None:
-        deciding = [np.dtype(dtype)]
+        deciding = [element_of(dtype).numpy]
         options["signature"] = (None,) * ufunc.nin + (_as_known(deciding[0]),) * ufunc.nout
     loop = ufunc.resolve_dtypes((*map(_as_known, kinds), *[None] * ufunc.nout), **options)
     return [_restored(dtype, deciding) for dtype in loop]
@@ -65,13 +71,23 @@ def require_castable(source: DType, target: DType, casting: Any) -> None:
         raise TypeError(f"cannot cast from {source} to {target} with casting rule {casting!r}")
 
 
+@cache
+def _element(dtype: np.dtype[Any]) -> DType | None:
+    return _BY_NAME.get(dtype.name) if dtype.isnative else None
+
+
+def _is_narrow(kind: Kind) -> bool:
+    element = None if is_weak(kind) else _element(kind)
+    return element is not None and element.compute is not element
+
+
 def _as_known(kind: Kind) -> Kind:
-    return _HALF if not is_weak(kind) and kind in _NARROW else kind
+    return _HALF if _is_narrow(kind) else kind
 
 
 def _restored(result: np.dtype[Any], kinds: Sequence[Kind]) -> DType:
     """Two different narrow floats meet in float32, as neither holds the other."""
-    narrow = {kind for kind in kinds if not is_weak(kind) and kind in _NARROW}
+    narrow = set(filter(_is_narrow, kinds))
     if result != _HALF or not narrow:
         return element_of(result)
     return element_of(*narrow) if len(narrow) == 1 else DType.FLOAT32

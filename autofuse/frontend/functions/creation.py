@@ -71,7 +71,7 @@ def _full_like(
 def _uniform(
     value: int, recording: Recording, shape: Any, dtype: Any = None, order: str = "C", **options: Any
 ) -> Array:
-    return _full(recording, shape, value, np.dtype(dtype), order, **options)
+    return _full(recording, shape, value, element_of(dtype).numpy, order, **options)
 
 
 def _uniform_like(value: int, a: Array, *args: Any, **options: Any) -> Array:

@@ -6,14 +6,13 @@ import math
 import operator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from autofuse.frontend.array import Array
 from autofuse.frontend.dispatch import UnsupportedError, implements
 from autofuse.frontend.masked import Positions
 from autofuse.frontend.operands import arrays_among, as_array, as_mask, as_operand, assign, exceeds, promoted
-from autofuse.frontend.promotion import common_element, kind_of
+from autofuse.frontend.promotion import common_element, float_info, kind_of
 from autofuse.frontend.recording import Recording
 from autofuse.frontend.scalar import is_number
 
@@ -114,7 +113,7 @@ def _isneginf(x: Any, out: None = None) -> Any:
 def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     result: Any = np.copy(x)
     if x.element.kind == "f":
-        largest = float(ml_dtypes.finfo(x.dtype).max)
+        largest = float(float_info(x.dtype).max)
         x_rounded = x.astype(x.dtype)  # a narrow float is infinite if it would be once stored
         assign(result, nan, where=np.isnan(x))
         assign(result, largest if posinf is None else posinf, where=x_rounded == math.inf)

@@ -7,14 +7,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from autofuse.frontend.array import Array
 from autofuse.frontend.dispatch import UnsupportedError, implements
 from autofuse.frontend.functions.conversion import laid_out
 from autofuse.frontend.operands import arrays_among, as_node, as_operand, cast_node, exceeds, store_result
-from autofuse.frontend.promotion import kind_of, loop_elements
+from autofuse.frontend.promotion import float_info, kind_of, loop_elements
 from autofuse.frontend.recording import Recording
 from autofuse.frontend.scalar import Scalar
 from autofuse.ir.dtypes import DType
@@ -158,7 +157,7 @@ def _nextafter(x: Any, toward: Any) -> Any:
     if x.element.compute is x.element:
         return primitive("nextafter", x, toward)
     # A step of a little over half a unit in the last place rounds to the neighbour, even from a power of two.
-    info = ml_dtypes.finfo(x.dtype)
+    info = float_info(x.dtype)
     x, toward, half_unit = x.astype(x.dtype), toward.astype(x.dtype), float(info.eps) / 2
     step = np.maximum(abs(x) * (half_unit * (1 + 2 * half_unit)), float(info.smallest_subnormal))
     moved = np.where(np.isinf(x), float(info.max), x + np.where(x < toward, step, -step))
