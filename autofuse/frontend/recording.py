@@ -21,7 +21,6 @@ from autofuse.frontend.sameness import same_contents
 from autofuse.frontend.scalar import Scalar
 from autofuse.frontend.scope.libraries import display_name
 from autofuse.frontend.scope.watcher import Watcher
-from autofuse.ir import reference
 from autofuse.ir.builder import MAX_ARGUMENTS, Builder
 from autofuse.ir.dtypes import DType
 from autofuse.ir.graph import Constant, Graph, Input, Node, Output, Parameter, nodes_of
@@ -172,6 +171,8 @@ class Recording:
                 f"{purpose}{f' by {caller}' if caller else ''} needs the values of {array!r}, which are not known "
                 "until the function runs. Keep it an array: choose with np.where or np.maximum, convert with .astype"
             )
+        from autofuse.ir import reference  # few traces need it, and it is slow to import
+
         node, shape = array.node, array.example_shape
         if not isinstance(node, Constant) or node.shape != shape:
             self.host.fix_sizes()
