@@ -1,6 +1,6 @@
 """The search beside random sampling at equal trials, and beside a search that is ten times as long.
 
-The three winners of a case are timed together at the end. Given the --db of an earlier run, the first search is not
+The winners of a case are timed together at the end. Given the --db of an earlier run, the first search is not
 repeated, and the rate of candidates covers every shape in it.
 """
 
@@ -14,7 +14,7 @@ from autofuse.store.catalog import Catalog, Selection
 from autofuse.store.records import Trial
 from autofuse.store.store import Store
 from autofuse.tuner import Problem, Settings, builder
-from autofuse.tuner.history import VERSION, History, counts
+from autofuse.tuner.history import History, counts
 from autofuse.tuner.runner import Runner
 from autofuse.tuner.session import Session
 from autofuse.tuner.strategy import RandomStrategy
@@ -34,8 +34,9 @@ def main() -> bool:
 
     ours = Settings(options.db, device.target, options.budget)
     Session(ours).tune(problems)
-    trials = {problem: len(History.read(Store(ours.database), problem, device).programs) for problem in problems}
-    blind = Settings(harness.new_database(), device.target, trials=max(trials.values()), stop_at_copy=False)
+    most = max(len(History.read(Store(ours.database), problem, device).programs) for problem in problems)
+    # Random schedules can take very long to compile, so they get a budget too.
+    blind = Settings(harness.new_database(), device.target, 2 * ours.seconds, most, stop_at_copy=False)
     Session(blind, strategy=RandomStrategy).tune(problems)
     long = replace(blind, database=harness.new_database(), budget=options.longer * ours.seconds, trials=None)
     if options.longer:
@@ -44,13 +45,14 @@ def main() -> bool:
     runner = Runner(device.target, cpu_threads())
 
     def compare(problem: Problem) -> dict[str, Any]:
-        record, job = problem.on(device), builder.Job.of(problem, device)
-        sampled = [trial for trial in Store(blind.database).trials(record, VERSION) if counts(trial)]
-        winners = {"search": Store(ours.database).best(record), "random": _fastest(sampled[: trials[problem]])}
-        row: dict[str, Any] = {"trials": trials[problem]}
+        searched, sampled, longer = (
+            History.read(Store(each.database), problem, device) for each in (ours, blind, long)
+        )
+        equal, job = min(len(searched.programs), len(sampled.programs)), builder.Job.of(problem, device)
+        winners = {"search": searched.best, "early": _fastest(searched, equal), "random": _fastest(sampled, equal)}
+        row: dict[str, Any] = {"trials": len(searched.programs), "equal_trials": equal}
         if options.longer:
-            history = History.read(Store(long.database), problem, device)
-            winners["long"], row["long_trials"] = history.best, len(history.programs)
+            winners["long"], row["long_trials"] = longer.best, len(longer.programs)
         runner.open(0, job, problem.values)
         results = runner.playoff(0, [builder.build(job, {}, winner.steps) for winner in winners.values()])
         runner.close(0)
@@ -59,7 +61,8 @@ def main() -> bool:
     columns = {
         "Trials": "trials",
         "Search µs": "search",
-        "Random / search": harness.ratio("random", "search"),
+        "Equal trials": "equal_trials",
+        "Random / search": harness.ratio("random", "early"),
         "Long trials": "long_trials",
         "Search / long": harness.ratio("search", "long"),
     }
@@ -72,8 +75,11 @@ def main() -> bool:
     return not table.failed
 
 
-def _fastest(trials: list[Trial]) -> Trial:
-    return min((trial for trial in trials if trial.time_us), key=lambda trial: trial.time_us)
+def _fastest(history: History, count: int) -> Trial:
+    """Of the first `count` trials and the default."""
+    trials = [trial for trial in history.trials if counts(trial)]
+    early = trials[:count] + [trial for trial in trials if trial.phase == "default"]
+    return min((trial for trial in early if trial.time_us), key=lambda trial: trial.time_us)
 
 
 def _rates(catalog: Catalog) -> list[float]:
