@@ -91,6 +91,3 @@ def range_of(array: Any) -> tuple[float, float] | None:
     if info.dtype.kind == "f":
         return (low, high) if low >= 0 else None
     return int(low), int(high) + 1
-
-
-_range_of = range_of

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from autofuse.frontend.arguments import ArrayInfo
@@ -12,34 +12,6 @@ from autofuse.ir.signature import MAX_ALIGNMENT, Layout
 from autofuse.runtime.devices import cpu_device, cuda_device
 from autofuse.runtime.errors import ArgumentError
 from autofuse.runtime.libraries import NUMPY, Gpu, Library, library_of
-from autofuse.runtime.recent import Recent
-
-Reader = Callable[..., tuple[Hashable, tuple[Any, ...]]]
-"""Takes the values of a call. Returns a key to all but the contents of its arrays, and the values with each array
-replaced by its address."""
-
-readers: Recent[tuple[type, ...], Reader] = Recent(1024)
-"""By the types of the values."""
-
-
-def reader_for(values: Sequence[Any]) -> Reader:
-    """Reading the arguments is much of a warm call, so it is straight-line code, written for each list of types."""
-    types = tuple(map(type, values))
-    return readers.get(types) or readers.keep(types, _write_reader(list(map(library_of, values))))
-
-
-def _write_reader(libraries: Sequence[Library | None]) -> Reader:
-    names = [f"value{position}" for position in range(len(libraries))]
-    lines, key, words = [f"def read({', '.join(names)}):"], "", ""
-    for name, library in zip(names, libraries, strict=True):
-        if library:
-            lines.append(f"    {name}_at = {library.ADDRESS.format(name)}")
-            key += f"{library.KEY.format(name)}, {name}_at % {MAX_ALIGNMENT}, "
-        words += f"{name}_at, " if library else f"{name}, "
-    lines.append(f"    return ({key}), ({words})")
-    namespace: dict[str, Reader] = {}
-    exec(compile("\n".join(lines), "<autofuse reader>", "exec"), namespace)
-    return namespace["read"]
 
 
 def describe(value: Any) -> ArrayInfo | None:

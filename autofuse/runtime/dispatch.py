@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from autofuse.ir.device import Device
 from autofuse.ir.graph import Graph
 from autofuse.ir.signature import Signature
-from autofuse.runtime.arrays import describe, device_of, home_of, layout_of, reader_for, readers
+from autofuse.runtime.arrays import describe, device_of, home_of, layout_of
+from autofuse.runtime.calls import Calls, reader_for
 from autofuse.runtime.cuda import runtime_api
 from autofuse.runtime.errors import ArgumentError
-from autofuse.runtime.function import KEYS_PER_FUNCTION, TRACES_PER_FUNCTION
+from autofuse.runtime.function import TRACES_PER_FUNCTION
 from autofuse.runtime.launch import Launch, bind_launch
 from autofuse.runtime.libraries import PYTORCH, Gpu, Library
-from autofuse.runtime.recent import Recent
 from autofuse.runtime.selection import Lookup, Selector, forget_on_change
 
 _Neighbour = tuple[int, int, range, bool]
@@ -33,18 +33,19 @@ class GraphFunction:
         self.name, self._trace, self._device = name, trace, device
         self._selector = Selector(name)
         self._graphs: list[Graph] = []
-        self._input_count = 0
-        self._launches: Recent[Hashable, tuple[Launch, list[_Neighbour]]] = Recent(KEYS_PER_FUNCTION)
+        self._input_count: int | None = None
+        self._calls: Calls[tuple[Launch, list[_Neighbour]]] = Calls()
         forget_on_change(self)
 
     def __call__(self, *args: Any) -> list[Any]:
-        read = readers.get(tuple(map(type, args))) or reader_for(args)
-        layouts, words = read(*args)
-        bound = self._launches.get((read, layouts, args[self._input_count :]))
-        if bound is None:
-            bound = self._bind(args, words)
-            self._launches.keep((read, layouts, args[self._input_count :]), bound)
-        launch, neighbours = bound
+        if self._input_count is None:
+            self._graph_for(args)
+        sizes, known = args[self._input_count :], self._calls.last
+        if known.detail != sizes or (words := known.match(args)) is None:
+            known, words = self._calls.find(reader_for(args), args, sizes)
+        if known.kept is None:
+            known.kept = self._bind(args, words)
+        launch, neighbours = known.kept
         for written, other, near, is_written_too in neighbours:
             if words[other] - words[written] in near and _overlap(args[written], args[other]):
                 if is_written_too:
@@ -57,7 +58,7 @@ class GraphFunction:
         return self._selector.select(*self._graph_for(args), device_of(self._home(args)[1]))
 
     def forget(self) -> None:
-        self._launches.clear()
+        self._calls.clear()
 
     def _bind(self, args: Sequence[Any], words: Sequence[Any]) -> tuple[Launch, list[_Neighbour]]:
         graph, signature = self._graph_for(args)

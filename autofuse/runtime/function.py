@@ -18,18 +18,18 @@ from autofuse.frontend import tracer
 from autofuse.frontend.arguments import ArrayInfo, Describe
 from autofuse.frontend.trace import Plan
 from autofuse.frontend.trees import Structure, flatten, unflatten
-from autofuse.runtime.arrays import describe, home_of, reader_for, readers
+from autofuse.runtime.arrays import describe, home_of
+from autofuse.runtime.calls import Calls, Known, Words, reader_for, readers
 from autofuse.runtime.errors import ArgumentError
 from autofuse.runtime.foreign import adopt, hand_back, is_foreign
-from autofuse.runtime.recent import Recent
 from autofuse.runtime.routes import MISS, KeptTrace, Route
 from autofuse.runtime.selection import CodeForCall, forget_on_change
 
 TRACES_PER_FUNCTION = 128
-KEYS_PER_FUNCTION = 4096
 ROUTES_PER_KEY = 16
 
-_Run = Callable[[Sequence[Any], tuple[Any, ...]], Any]
+_Run = Callable[[Sequence[Any], Words], Any]
+_Routes = Known[tuple[_Run, ...]]
 
 functions: WeakValueDictionary[str, TracedFunction] = WeakValueDictionary()
 """By handle, since the graphs of `torch.compile` can hold text but not objects."""
@@ -42,7 +42,7 @@ class TracedFunction:
     def __init__(self, name: str, function: Callable[..., Any], code_for_call: CodeForCall) -> None:
         self.name, self._function, self._code_for_call = name, function, code_for_call
         self._traces: list[tuple[Structure, KeptTrace]] = []  # the newest first
-        self._routes: Recent[Hashable, tuple[_Run, ...]] = Recent(KEYS_PER_FUNCTION)
+        self._calls: Calls[tuple[_Run, ...]] = Calls()
         self.revision = 0
         """Counts the times that something which the function reads from its surroundings was found changed."""
         self._handle = f"{name} {next(_serials)}"
@@ -55,26 +55,14 @@ class TracedFunction:
             from autofuse.runtime.pytorch.compiling import call_while_compiling
 
             return call_while_compiling(self._handle, args, kwargs)
-        # Readers are only ever made for leaves, so finding one shows that no argument is a container.
         leaves: Sequence[Any] = (*args, *kwargs.values()) if kwargs else args
-        nesting: Hashable = tuple(kwargs) if kwargs else None
-        read = readers.get(tuple(map(type, leaves)))
-        if read is None:
-            arguments, (leaves, structure) = leaves, flatten((args, kwargs))
-            read = reader_for(leaves)
-            if not _are_same(arguments, leaves):
-                nesting = structure
-        try:
-            layouts, words = read(*leaves)
-        except RuntimeError:
-            for leaf in leaves:
-                describe(leaf)  # has a better message
-            raise
-        key = read, nesting, layouts
-        for run in self._routes.get(key, ()):
+        names, known = tuple(kwargs) if kwargs else None, self._calls.last
+        if known.detail != names or (words := known.match(leaves)) is None:
+            known, leaves, words = self._recognise(args, kwargs, leaves, names)
+        for run in known.kept or ():
             if (result := run(leaves, words)) is not MISS:
                 return result
-        return self._call_cold(key, args, kwargs, words)
+        return self._call_cold(known, args, kwargs, words)
 
     def find_trace(
         self, structure: Structure, leaves: Sequence[Any], describe: Describe
@@ -92,29 +80,41 @@ class TracedFunction:
 
     def forget(self) -> None:
         """Makes the next calls look their schedules up again."""
-        self._routes.clear()
+        self._calls.clear()
 
-    def _call_cold(self, key: Hashable, args: Sequence[Any], kwargs: dict[str, Any], words: tuple[Any, ...]) -> Any:
+    def _recognise(
+        self, args: Sequence[Any], kwargs: dict[str, Any], values: Sequence[Any], nesting: Hashable
+    ) -> tuple[_Routes, Sequence[Any], Words]:
+        # Readers are only ever made for leaves, so finding one shows that no argument is a container.
+        leaves, read = values, readers.get(tuple(map(type, values)))
+        if read is None:
+            leaves, structure = flatten((args, kwargs))
+            read, nesting = reader_for(leaves), nesting if _are_same(values, leaves) else structure
+        try:
+            known, words = self._calls.find(read, leaves, nesting)
+        except RuntimeError:
+            for leaf in leaves:
+                describe(leaf)  # has a better message
+            raise
+        return known, leaves, words
+
+    def _call_cold(self, known: _Routes, args: Sequence[Any], kwargs: dict[str, Any], words: Words) -> Any:
         leaves, structure = flatten((args, kwargs))
         if any(map(tracer.is_traced, leaves)):
             return self._function(*args, **kwargs)
         if not _are_same(leaves, list(map(adopt, leaves))):
-            run = self._keep_route(key, lambda leaves, words: self._call_adopted(structure, leaves))
+            run = _keep_route(known, lambda leaves, words: self._call_adopted(structure, leaves))
             return run(leaves, words)
         infos = list(map(describe, leaves))
         home_of(self.name, leaves)
         kept, plan, scalars = self.find_trace(structure, leaves, describe)
         route = Route(self.name, kept, plan, leaves, infos, self._code_for_call)
-        self._keep_route(key, route.run)
+        _keep_route(known, route.run)
         return route.run(leaves, words, scalars)
 
     def _call_adopted(self, structure: Structure, leaves: Sequence[Any]) -> Any:
         adopted = list(map(adopt, leaves))
         return hand_back(self.call(*unflatten(structure, adopted)), leaves, adopted)
-
-    def _keep_route(self, key: Hashable, run: _Run) -> _Run:
-        self._routes.keep(key, (run, *self._routes.get(key, ())[: ROUTES_PER_KEY - 1]))
-        return run
 
     def _drop_stale_traces(self) -> None:
         """They would keep alive the arrays that they captured."""
@@ -124,6 +124,11 @@ class TracedFunction:
             self._traces = fresh
             self.revision += 1
             self.forget()
+
+
+def _keep_route(known: _Routes, run: _Run) -> _Run:
+    known.kept = (run, *(known.kept or ())[: ROUTES_PER_KEY - 1])
+    return run
 
 
 def _plan(kept: KeptTrace, leaves: Sequence[Any], infos: Sequence[ArrayInfo | None]) -> Plan | None:

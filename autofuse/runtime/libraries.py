@@ -31,7 +31,7 @@ _WRITEABLE = 0x400  # in `flags.num`. Reading `flags.writeable` warns for some b
 class Library(ABC):
     """What a call needs from an array library."""
 
-    KEY: ClassVar[str]
+    KEY: ClassVar[tuple[str, ...]]
     """Python expressions over an array `{0}` that, with its address, decide all that `describe` and `gpu` say."""
     ADDRESS: ClassVar[str]
     """A Python expression for the address of an array `{0}`."""
@@ -64,7 +64,7 @@ class Library(ABC):
 
 
 class NumPy(Library):
-    KEY = f"{{0}}.shape, {{0}}.strides, {{0}}.dtype, {{0}}.flags.num & {_WRITEABLE}"
+    KEY = "{0}.shape", "{0}.strides", "{0}.dtype", f"{{0}}.flags.num & {_WRITEABLE}"
     ADDRESS = "{0}.ctypes.data"
 
     def describe(self, array: Any) -> ArrayInfo:
@@ -93,7 +93,7 @@ class NumPy(Library):
 
 
 class CuPy(Library):
-    KEY = "{0}.shape, {0}.strides, {0}.dtype, {0}.data.device_id"
+    KEY = "{0}.shape", "{0}._c_contiguous or {0}.strides", "{0}.dtype", "{0}.data.device_id"
     ADDRESS = "{0}.data.ptr"
 
     def describe(self, array: Any) -> ArrayInfo:
@@ -103,10 +103,19 @@ class CuPy(Library):
         return int(array.data.device_id)
 
     def allocator(self, dtype: DType, layout: Layout, gpu: Gpu) -> Callable[[], Any]:
-        cupy, strides = sys.modules["cupy"], _byte_strides(dtype, layout)
-        size, new = _bytes(dtype, layout), partial(cupy.ndarray, layout.shape, dtype.numpy)
-        is_row_major = layout == Layout.dense(layout.shape)
-        return self._on_device(new if is_row_major else lambda: new(cupy.cuda.alloc(size), strides), gpu)
+        cupy, shape, element = sys.modules["cupy"], layout.shape, dtype.numpy
+        kind, size, strides = cupy.ndarray, _bytes(dtype, layout), _byte_strides(dtype, layout)
+        blank = kind.__base__.__new__
+
+        def new_row_major() -> Any:
+            array = blank(kind)  # the two steps of `cupy.ndarray()`, without the Python wrapper around them
+            array._init(shape, element)
+            return array
+
+        def new_strided() -> Any:
+            return kind(shape, element, cupy.cuda.alloc(size), strides)
+
+        return self._on_device(new_row_major if layout == Layout.dense(shape) else new_strided, gpu)
 
     def scratch_allocator(self, size: int, gpu: Gpu) -> Callable[[], Any]:
         cupy, stream, is_capturing = sys.modules["cupy"], self.queue(gpu), runtime_api().streamIsCapturing
@@ -133,7 +142,7 @@ class CuPy(Library):
 
 
 class PyTorch(Library):
-    KEY = "{0}.shape, {0}.stride(), {0}.dtype, {0}.device, {0}.requires_grad, {0}.is_neg()"
+    KEY = "{0}.shape", "{0}.stride()", "{0}.dtype", "{0}.device", "{0}.requires_grad", "{0}.is_neg()"
     ADDRESS = "{0}.data_ptr()"
 
     def describe(self, array: Any) -> ArrayInfo:
@@ -184,6 +193,11 @@ class PyTorch(Library):
                 return tensor
             with torch.cuda.device(gpu), beside_capture(), torch.cuda.stream(torch.cuda.Stream()):
                 return tensor.cuda()
+
+    def guard(self, *tensors: Any) -> Any:
+        """A function that tells whether tensors have the types and KEYs of these, in a fifth of the time."""
+        guards = sys.modules["torch"]._C._dynamo.guards
+        return guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
     def note_write(self, array: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(array)

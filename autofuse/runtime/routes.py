@@ -11,7 +11,8 @@ from autofuse.frontend.arguments import ArrayInfo
 from autofuse.frontend.trace import Plan, Trace
 from autofuse.ir.graph import Input
 from autofuse.ir.signature import Signature
-from autofuse.runtime.arrays import device_of, home_of, layout_of, reader_for
+from autofuse.runtime.arrays import device_of, home_of, layout_of
+from autofuse.runtime.calls import reader_for
 from autofuse.runtime.gradients import gradients_for
 from autofuse.runtime.launch import Launch, bind_launch
 from autofuse.runtime.libraries import NUMPY, Gpu, Library, library_of

@@ -33,9 +33,9 @@ def test_it_looks_pickles_and_copies_like_a_function():
 
 def test_positional_keyword_and_nested_arguments_do_not_mix_up():
     function, x, y = af.jit(lambda x, y: np.stack(x) - y), normal(2, 3), normal(2, 3, seed=1)
-    for _ in range(2):
-        for got in (function(x, y), function(y=y, x=x), function(list(x), y), function(tuple(x), y=y)):
-            assert_close(got, x - y)
+    calls = [((x, y), {}), ((), {"y": y, "x": x}), ((), {"x": x, "y": y}), ((list(x), y), {}), ((tuple(x),), {"y": y})]
+    for args, kwargs in (call for call in calls * 2 for _ in range(3)):
+        assert_close(function(*args, **kwargs), x - y)
 
 
 def test_a_function_may_have_its_own_target_argument():

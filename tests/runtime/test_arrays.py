@@ -1,6 +1,7 @@
 """Every kind of array on the host goes in as it lies, and the caller's kind comes out."""
 
 import gc
+import itertools
 import tracemalloc
 import weakref
 
@@ -26,10 +27,23 @@ LAYOUTS = {
 }
 
 
-def test_one_function_meets_every_layout_of_one_shape_twice():
+def test_every_layout_follows_a_run_of_calls_with_every_other():
     function = af.jit(softmax)
-    for x in [*LAYOUTS.values()] * 2:
-        assert_close(function(x), softmax(x))
+    for first, second in itertools.permutations(LAYOUTS.values(), 2):
+        for x in (first, first, first, second):
+            assert_close(function(x), softmax(x))
+
+
+def test_every_kind_of_tensor_follows_a_run_of_calls_with_every_other():
+    torch = pytest.importorskip("torch")
+    flat, complex_ = torch.arange(64.0), torch.arange(32.0).view(16, 2).view(torch.complex64).view(4, 4)
+    tensors = [flat[:16].view(4, 4), flat[1:17].view(4, 4), flat[:16].view(4, 4).T, flat[:12].view(3, 4)]
+    tensors += [tensors[0].int(), tensors[0].clone().requires_grad_(), complex_.imag]
+    function, one = af.jit(axpy), torch.ones(4)
+    for first, second in itertools.permutations(tensors, 2):
+        for x, y, a in [(first, one, 2)] * 3 + [(second, one, 2), (first, first, 2), (first, one, 0.5)]:
+            result = function(x, y, a)
+            assert (result.tolist(), result.requires_grad) == ((a * x + y).tolist(), x.requires_grad)
 
 
 def test_a_strided_argument_is_not_copied():
@@ -66,7 +80,8 @@ def test_a_read_only_array_is_not_updated_by_a_kernel_made_for_a_writable_one():
         x[...] = 0
 
     x = np.ones(8)
-    clear(x.copy())
+    for _ in range(3):
+        clear(x.copy())
     x.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         clear(x)
@@ -158,13 +173,13 @@ def test_numpy_arrays_that_kernels_cannot_read(array, message):
 def test_tensors_that_kernels_cannot_read_are_refused_after_a_warm_call_too():
     torch = pytest.importorskip("torch")
     function, plain = af.jit(np.negative), torch.ones(6)[1::2]
-    function(plain)
-    function(torch.ones(3, dtype=torch.complex64).imag)
     for tensor, message in [
         (plain.to_sparse(), "Sparse"),
         (plain.to("meta"), "on meta"),
         (torch.ones(3, dtype=torch.complex64).conj().imag, "resolve_neg"),
     ]:
+        for _ in range(3):
+            function(plain)
         with pytest.raises(ArgumentError, match=message):
             function(tensor)
 

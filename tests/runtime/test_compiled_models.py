@@ -150,6 +150,7 @@ def test_a_tracing_error_arrives_as_itself():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_torchscript_tracing_is_refused():
     function, x = af.jit(softmax), torch.randn(2, 3)
-    function(x)
+    for _ in range(3):
+        function(x)
     with pytest.raises(ArgumentError, match=r"Use torch\.compile"):
         torch.jit.trace(lambda x: function(x) + x, x)

@@ -80,9 +80,10 @@ def test_layouts_in_and_out(gpu):
     function, x = af.jit(softmax), normal(24, 40)
     on_gpu = gpu.put(x)
     for view in [lambda a: a, lambda a: a.T, lambda a: a[1:, 1:], lambda a: a[::2, ::3], lambda a: a[:0]]:
-        result = function(view(on_gpu))
-        assert type(result) is type(on_gpu)
-        assert_close(gpu.get(result), softmax(view(x)))
+        for _ in range(3):
+            result = function(view(on_gpu))
+            assert type(result) is type(on_gpu)
+            assert_close(gpu.get(result), softmax(view(x)))
     transposed = function(on_gpu.T).T
     assert transposed.flags.c_contiguous if isinstance(gpu, WithCuPy) else transposed.is_contiguous()
 
