@@ -22,7 +22,7 @@ def ratio(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    return ABSENT if share is None else f"{share:.0%}"
+    return ABSENT if share is None else f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
 
 
 def count(number: object) -> str:
