@@ -13,9 +13,10 @@ from autofuse.codegen.folds import Fold
 from autofuse.codegen.frame import Frame
 from autofuse.codegen.loops import Assign, For, If, OpenMailbox, Pin, Receive, Send, Statement, Synchronize, walk
 from autofuse.codegen.stages import Stage
-from autofuse.codegen.transfers import WORD, Packed
+from autofuse.codegen.transfers import Packed
 from autofuse.ir.graph import postorder
 from autofuse.ir.index import Var
+from autofuse.ir.vectors import WORD
 
 Tasks = Mapping[Stage, tuple[Var, ...]]  # each with the loops that it has yet to enter
 

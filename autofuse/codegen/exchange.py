@@ -25,13 +25,13 @@ from autofuse.codegen.loops import (
     guarded,
     repeated,
 )
-from autofuse.codegen.transfers import WORD
 from autofuse.ir.conditions import inside, mask_of
 from autofuse.ir.device import WARP
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import greatest, product, tidy
 from autofuse.ir.index import ZERO, Index, Var, linearize
 from autofuse.ir.nest import Mode
+from autofuse.ir.vectors import WORD
 
 # Past this many combining steps a thread, the block shares out the work instead of repeating it in every thread.
 MOST_STEPS = 24

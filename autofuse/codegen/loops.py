@@ -10,6 +10,7 @@ from autofuse.ir.buffers import Buffer
 from autofuse.ir.conditions import NEVER, Mask
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import Extent
+from autofuse.ir.graph import postorder
 from autofuse.ir.index import Index, Lookup, Var
 from autofuse.ir.nest import Mode
 from autofuse.ir.ops import OPS
@@ -272,6 +273,12 @@ def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
             yield from walk(statement.body)
         if isinstance(statement, If):
             yield from walk(statement.otherwise)
+
+
+def values_in(statements: Iterable[Statement]) -> list[Value]:
+    """Everything that the assignments among `statements` compute."""
+    stored = (value for part in statements if isinstance(part, Assign) for _, _, value in part.stores)
+    return postorder(stored, lambda value: value.children)
 
 
 @dataclass

@@ -33,17 +33,17 @@ from autofuse.codegen.loops import (
     Synchronize,
     Transfer,
     Value,
+    values_in,
     walk,
 )
 from autofuse.codegen.spelling import extent_text, integer_type, magnitude, storage_type, to_storage, value_type
-from autofuse.codegen.transfers import WORD
 from autofuse.ir.conditions import Mask, always, interior_along
 from autofuse.ir.dtypes import DType
-from autofuse.ir.extents import greatest
 from autofuse.ir.graph import postorder
 from autofuse.ir.index import Index, Lookup, Var
 from autofuse.ir.nest import Mode
 from autofuse.ir.ops import OPS
+from autofuse.ir.vectors import WORD
 
 
 class Printer:
@@ -132,22 +132,21 @@ class Printer:
     def _loop(self, statement: For) -> None:
         loop, extent = statement.loop, statement.loop.extent
         unrolled = statement.mode is Mode.UNROLLED or (statement.mode is Mode.VECTOR and self.is_gpu)
-        end = greatest(extent) if unrolled else extent
-        if self.is_gpu:
-            self.line("#pragma unroll" if unrolled else "#pragma unroll 1")
-        elif unrolled:
-            self.line(f"#pragma GCC unroll {end}")
-        elif statement.mode is Mode.VECTOR and _is_simd(statement):
-            self.line("#pragma omp simd")
         kind = self.counter_type(magnitude(extent))
-        stop, known, outside = extent_text(end), self._known, self._unrolled
+        stop, known, outside = extent_text(extent), self._known, self._unrolled
         if statement.limit:
             count = self.index(statement.limit.without([loop]) + 1)
             stop, self._known = f"({count} < {stop} ? {count} : {stop})", known | {statement.limit: True}
         self._unrolled = [*outside, loop] if unrolled else outside
+        if self.is_gpu:
+            self.line("#pragma unroll" if unrolled else "#pragma unroll 1")
+        elif unrolled:
+            self.line(f"#pragma GCC unroll {extent}")
+        elif statement.mode is Mode.VECTOR and _is_simd(statement):
+            # Only an edge still has masked accesses. It stays scalar, because GCC 12 gets masked gathers wrong.
+            is_edge = any(self._undecided(mask) for mask in _access_masks(statement))
+            self.line("#pragma omp simd simdlen(1)" if is_edge else "#pragma omp simd")
         with self.block(f"for ({kind} {loop} = 0; {loop} < {stop}; {loop}++)"):
-            if end != extent:  # a fixed count keeps the arrays that it indexes in registers
-                self.line(f"if ({loop} >= {extent_text(extent)}) continue;")
             self.statements(statement.body)
         self._known, self._unrolled = known, outside
 
@@ -195,11 +194,15 @@ class Printer:
         return self._address(array, index * array.dtype.itemsize // WORD)
 
     def _mask(self, mask: Mask) -> str:
+        undecided = self._undecided(mask)
+        return "false" if undecided is None else " && ".join(map(self._test, undecided)) or "true"
+
+    def _undecided(self, mask: Mask) -> list[Index] | None:
+        """The conditions that the enclosing branches leave open; None if they refute one."""
         if any(self._known.get(condition) is False for condition in mask):
-            return "false"
+            return None
         facts = [fact for fact, holds in self._known.items() if holds]
-        undecided = (c for c in mask if not any(c.terms == fact.terms and always(c - fact) for fact in facts))
-        return " && ".join(map(self._test, undecided)) or "true"
+        return [c for c in mask if not any(c.terms == fact.terms and always(c - fact) for fact in facts)]
 
     def _test(self, condition: Index) -> str:
         """Names the unrolled iterations that are proved to pass, so that the native compiler drops their tests."""
@@ -277,3 +280,9 @@ def _is_simd(loop: For) -> bool:
     return not any(isinstance(part, For | Declare) for part in parts) and all(
         index.stride(loop.loop) for index in stores
     )
+
+
+def _access_masks(loop: For) -> list[Mask]:
+    parts = list(walk(loop.body))
+    reads = (value for value in values_in(parts) if isinstance(value, Read))
+    return [*(part.mask for part in parts if isinstance(part, If)), *(read.mask for read in reads)]

@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from autofuse.codegen.loops import Assign, For, Holds, If, Read, Statement, walk
+from autofuse.codegen.loops import For, Holds, If, Read, Statement, values_in, walk
 from autofuse.ir.conditions import NEVER, always, mask_of, negation, never, over
 from autofuse.ir.extents import greatest
-from autofuse.ir.graph import postorder
 from autofuse.ir.index import Index, Var
 from autofuse.ir.nest import Mode
 
@@ -53,20 +52,19 @@ def _in_region(
 
 
 def _shortened(loop: For, guards: list[Index]) -> Statement:
-    """A loop whose whole body is guarded by a limit on its counter stops there instead."""
+    """A loop whose whole body is guarded tests outside what it can, and stops at a limit on its counter."""
     match loop.body:
         case [If(mask=mask, otherwise=[])]:
-            for guard in guards:
-                if guard in mask and guard.stride(loop.loop) == -1:
-                    return replace(loop, limit=guard)
+            limit = next((guard for guard in guards if guard in mask and guard.stride(loop.loop) == -1), None)
+            fixed = tuple(guard for guard in guards if guard in mask and loop.loop not in guard.variables)
+            return If(fixed, [replace(loop, limit=limit)])
     return loop
 
 
 def _conditions(loop: For, variables: list[Var]) -> tuple[list[Index], list[Index]]:
     """The guards of statements, which only edges fail, and the conditions of selects and loads."""
     guards = [condition for part in walk(loop.body) if isinstance(part, If) for condition in part.mask]
-    stored = [value for part in walk(loop.body) if isinstance(part, Assign) for _, _, value in part.stores]
-    values = postorder(stored, lambda value: value.children)
+    values = values_in(walk(loop.body))
     masks = [value.mask for value in values if isinstance(value, Holds)]
     masks += [value.mask for value in values if isinstance(value, Read)]
 

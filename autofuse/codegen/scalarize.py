@@ -6,7 +6,8 @@ A walk from consumers to producers finds each point at which a tensor is used. A
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple, cast
 
 from autofuse.codegen import folds
@@ -34,7 +35,7 @@ from autofuse.ir.conditions import NEVER, Mask, inside, mask_of
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import Extent, greatest
 from autofuse.ir.graph import Constant, Elementwise, Gather, Node, Parameter, Position, Reduce, Select, Shape, postorder
-from autofuse.ir.index import Index, Lookup, Var
+from autofuse.ir.index import ZERO, Index, Lookup, Var
 from autofuse.ir.nodes import at
 from autofuse.ir.ops import CAST, RELABEL
 from autofuse.ir.uses import Point, Use, operand_uses, stages_of, variables_of
@@ -71,22 +72,22 @@ class _Scalarizer:
         kernel = self.kernel
         results = [_Wanted(write.node, self._in_loops(kernel.domain.homes[write.buffer])) for write in kernel.writes]
         partials = [
-            _Wanted(partial.reduction.components[0], self._in_loops(partial.reduction.points[0]))
-            for partial in kernel.partials.values()
+            _Wanted(part.reduction.components[0], self._in_loops(part.reduction.points[0]))
+            for part in kernel.partials.values()
         ]
         self._find_uses(results + partials)
         for wanted in postorder(results + partials, self._prerequisites):
             self.values[wanted] = self._value(wanted)
-        stages = [
-            self._store(
-                write.buffer, wanted.point, self.values[wanted], variables_of(kernel.domain.homes[write.buffer])
-            )
-            for write, wanted in zip(kernel.writes, results, strict=True)
-        ]
-        for (fold, partial), wanted in zip(kernel.partials.items(), partials, strict=True):
-            point = (position_in(partial.loops), *wanted.point)
-            for buffer, value in zip(partial.buffers, self.states[fold, wanted.point], strict=True):
-                stages.append(self._store(buffer, point, value, partial.reduction.kept, partial.loops))
+        stages = []
+        for write, wanted in zip(kernel.writes, results, strict=True):
+            home = kernel.domain.homes[write.buffer]
+            address = kernel.nest.at(write.buffer.address(home))
+            stages.append(self._store(write.buffer, address, self.values[wanted], variables_of(home)))
+        for (fold, part), wanted in zip(kernel.partials.items(), partials, strict=True):
+            for buffer, value in zip(part.buffers, self.states[fold, wanted.point], strict=True):
+                address = kernel.nest.at(buffer.address((ZERO, *part.reduction.points[0])))
+                address += position_in(part.loops) * buffer.strides[0]
+                stages.append(self._store(buffer, address, value, part.reduction.kept, part.loops))
         return [*stages, *self.prefetches]
 
     def _in_loops(self, point: Point) -> Point:
@@ -94,6 +95,10 @@ class _Scalarizer:
             self.in_loops[point] = tuple(map(self.kernel.nest.at, point))
             self.in_axes.setdefault(self.in_loops[point], point)
         return self.in_loops[point]
+
+    def _at(self, expression: Callable[[Point], Index], point: Point) -> Index:
+        """Goes by way of the axes where it can, so that an index is simplified as a whole."""
+        return self.kernel.nest.at(expression(self.in_axes[point])) if point in self.in_axes else expression(point)
 
     def _is_tiled(self, node: Node) -> bool:
         if isinstance(node, Stored):
@@ -135,7 +140,7 @@ class _Scalarizer:
             self.operands[_Wanted(node, point)] = [_Wanted(node, placed.point, is_source=True)]
         sources = list(dict.fromkeys(self.operands[_Wanted(node, point)][0] for point in points))
         if isinstance(node, Stored) and node.name in self.kernel.shared:
-            addresses = [node.buffer.address(source.point) for source in sources]
+            addresses = [self._at(node.buffer.address, source.point) for source in sources]
             self.staged[node] = staged_reads(self.frame, self.frame.array_of(node.buffer), addresses)
         return sources
 
@@ -160,9 +165,9 @@ class _Scalarizer:
             case Parameter():
                 return Argument(node.dtype, node.name)
             case Position():
-                return IndexValue(DType.INT64, at(node.index, node.shape, point))
+                return IndexValue(DType.INT64, self._at(partial(at, node.index, node.shape), point))
             case Select():
-                mask = mask_of([at(node.condition, node.shape, point)])
+                mask = mask_of([self._at(partial(at, node.condition, node.shape), point)])
                 return operands[bool(mask)] if mask in ((), (NEVER,)) else do("where", Holds(mask), *operands)
             case Reduce():
                 if (key := (node.fold, wanted.point)) not in self.states:
@@ -177,7 +182,9 @@ class _Scalarizer:
         return operands[0]  # a view, gather or relabel only chooses where its operand is read
 
     def _load(self, node: Stored, point: Point) -> Value:
-        element = Read(self.frame.array_of(node.buffer), node.buffer.address(point), _in_bounds(point, node.shape))
+        element = Read(
+            self.frame.array_of(node.buffer), self._at(node.buffer.address, point), _in_bounds(point, node.shape)
+        )
         ahead = self.kernel.prefetched.get(node.name)
         if ahead and ahead[0] in element.index.variables and not element.index.has_lookups:
             self.prefetches.append(FetchAhead(self.frame, element, *ahead))
@@ -195,15 +202,16 @@ class _Scalarizer:
             if isinstance(node, Stored) and isinstance(value, Read) and self.frame.is_gpu:
                 self.tiles[source] = hold(self.frame, name, value, slots)
             else:
-                in_shared, mask = node.name in self.kernel.shared, self._overshoot(value)
+                in_shared = node.name in self.kernel.shared
+                mask = () if self.frame.is_gpu else self._guards_within(value.variables)  # a GPU's lanes are free
                 self.tiles[source] = Tile(self.frame, name, value, slots, in_shared=in_shared, mask=mask).result
         tile = self.tiles[source]
         return Read(tile.array, tile.index.substitute(shifts))
 
-    def _overshoot(self, value: Value) -> Mask:
-        """The guards that spare a CPU the lanes past the end, of which nothing is kept. A GPU runs them for free."""
-        guards = () if self.frame.is_gpu else self.kernel.nest.mask(frozenset(self.kernel.domain.axes))
-        return tuple(guard for guard in guards if value.variables.issuperset(self.frame.serial(guard.variables)))
+    def _guards_within(self, loops: frozenset[Var]) -> Mask:
+        """The guards that mention no other loops. Nothing is kept of an iteration that fails one."""
+        guards = self.kernel.nest.mask(frozenset(self.kernel.domain.axes))
+        return tuple(guard for guard in guards if guard.variables <= loops)
 
     def _looked_up(self, point: Point) -> Point:
         """`point` with each data-dependent index tied to the value that supplies it."""
@@ -219,23 +227,24 @@ class _Scalarizer:
         value = self.values[_Wanted(*use)]
         if value.dtype is DType.UINT64:
             value = do("minimum", value, DType.INT64.limits[1])
-        is_real = _in_bounds(self._looked_up(use[1]), use[0].shape)
+        point = self._looked_up(use[1])
+        is_real = mask_of([*_in_bounds(point, use[0].shape), *self._guards_within(variables_of(point))])
         checked = CheckedIndex(converted(value, DType.INT64), extent, is_real)
         narrow = converted(checked, DType.INT32 if greatest(extent) <= INT32_MAX else DType.INT64)
         return Tile(self.frame, "index", narrow, self.frame.vectors(narrow.variables)).result
 
     def _store(
-        self, buffer: Buffer, point: Point, value: Value, axes: frozenset[Var], parts: Sequence[Var] = ()
+        self, buffer: Buffer, address: Index, value: Value, axes: frozenset[Var], parts: Sequence[Var] = ()
     ) -> Stage:
         """Of all the iterations and threads that have an element, the first one writes it."""
         frame, nest = self.frame, self.kernel.nest
         tied = nest.entangled(axes)
         loops = [*nest.loops_of(tied), *parts]
         others = [Index.of(loop) for loop in nest.loops if nest.modes[loop].is_parallel and loop not in loops]
-        others += [nest.values[axis] for axis in self.kernel.domain.axes if axis in tied - axes]
+        others += [nest.at(Index.of(axis)) for axis in self.kernel.domain.axes if axis in tied - axes]
         mask = mask_of([*nest.mask(tied), *(-other for other in others)])
         kind = StagedStore if buffer.name in self.kernel.shared else Store
-        return kind(frame, frame.array_of(buffer), buffer.address(point), value, mask, frame.serial(loops))
+        return kind(frame, frame.array_of(buffer), address, value, mask, frame.serial(loops))
 
 
 def _in_bounds(point: Point, shape: Shape) -> Mask:

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from autofuse.codegen.frame import Frame, position_in
 from autofuse.codegen.loops import Array, Assign, Read, Statement, Synchronize, Transfer, Value, guarded, repeated
 from autofuse.codegen.stages import Stage, declared
-from autofuse.codegen.transfers import WORD, Store, load_vector, whole_or_edge
+from autofuse.codegen.transfers import Store, load_vector, whole_or_edge
 from autofuse.errors import ScheduleError
 from autofuse.ir.conditions import Mask, inside, mask_of
 from autofuse.ir.extents import exact_div, greatest, known_factor, product, span
 from autofuse.ir.index import ZERO, Index, Var, delinearize
 from autofuse.ir.nest import Mode
+from autofuse.ir.vectors import WORD
 
 NEAR = 64  # elements: addresses this close share a window
 

@@ -24,9 +24,8 @@ from autofuse.ir.conditions import Mask, inside, mask_of, over
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import greatest, product
 from autofuse.ir.index import Index, Var, delinearize
-from autofuse.ir.vectors import Run, run_of
+from autofuse.ir.vectors import WORD, Run, realigned_width, run_of
 
-WORD = 4  # bytes
 MOST_HELD = 4096  # elements
 PREFETCHED_BYTES = {"cuda": 32, "cpu": 64}  # by one instruction
 
@@ -36,9 +35,8 @@ def hold(frame: Frame, name: str, element: Read, slots: Sequence[Var]) -> Read:
     array = element.array
     run = _run(frame, array, element.index, slots)
     if run and product(greatest(slot.extent) for slot in slots) <= MOST_HELD:
-        widest = min(array.alignment // array.dtype.itemsize, 1 << (run.length.bit_length() - 1))
-        if array.dtype.itemsize < WORD and run.width * 4 <= widest:  # wider elements load well enough one by one
-            return Realigned(frame, name, element, slots, run, widest).result
+        if width := realigned_width(run, array.dtype.itemsize, array.alignment):
+            return Realigned(frame, name, element, slots, run, width).result
         if _is_vector(array, run.width):
             return Fetch(frame, name, element, slots, run).result
     return Tile(frame, name, element, slots).result

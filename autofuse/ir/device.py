@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 WARP = 32
+LINE = 128  # bytes in a GPU's cache line
+SECTOR = 32  # the fewest bytes that its memory delivers
 MAX_THREADS = 1024
 REGISTERS = 65536  # on one multiprocessor
 

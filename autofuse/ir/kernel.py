@@ -19,7 +19,7 @@ from autofuse.ir.nodes import Nodes
 from autofuse.ir.partition import Examples, stored, updates_what_it_reads
 from autofuse.ir.signature import MAX_ALIGNMENT
 from autofuse.ir.uses import variables_of
-from autofuse.ir.vectors import missing_fact, run_of
+from autofuse.ir.vectors import missing_fact, realigned_width, run_of
 
 MAX_UNROLLED = 1024  # iterations of one loop
 MAX_LANES = 256  # elements in a thread's vector tile
@@ -186,7 +186,11 @@ class Kernel:
         self._require_serial("unroll", loop)
         if greatest(loop.extent) > MAX_UNROLLED:
             raise ScheduleError(f"cannot unroll {loop}: it may pass {MAX_UNROLLED} iterations. Split it first.")
-        return self._with(self.nest.marked(loop, Mode.UNROLLED))
+        if isinstance(loop.extent, int):
+            return self._with(self.nest.marked(loop, Mode.UNROLLED))
+        self._require_plain("unroll", loop)
+        nest, padded = self.nest.pad(loop)  # a fixed count keeps the arrays that it indexes in registers
+        return self._with(nest.marked(padded, Mode.UNROLLED), {loop: padded})
 
     def vectorize(self, loop: Var) -> Kernel:
         self._require_serial("vectorize", loop)
@@ -200,6 +204,8 @@ class Kernel:
         for access in self.accesses:
             buffer, itemsize = access.buffer, access.buffer.dtype.itemsize
             run = run_of(nest.at(access.address), nest.having(Mode.VECTOR), itemsize, buffer.alignment)
+            if loop in run.loops and not access.is_write and realigned_width(run, itemsize, buffer.alignment):
+                return self._with(nest)
             if loop in run.loops:
                 width = math.gcd(run.length, MAX_ALIGNMENT // itemsize)
                 reason = missing_fact(run, buffer, width, access.is_write)

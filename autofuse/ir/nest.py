@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from autofuse.ir.conditions import Mask, inside, mask_of
-from autofuse.ir.extents import Extent, ceil_div, product, tidy
+from autofuse.ir.extents import Extent, ceil_div, greatest, product, tidy
 from autofuse.ir.index import Index, Var
 
 
@@ -25,6 +25,22 @@ class Mode(StrEnum):
         return self in (Mode.THREAD, Mode.CLUSTER, Mode.GRID)
 
 
+class _Rewrite:
+    """The last step in making the loops: it gave these `values` to some earlier ones.
+
+    An index takes the steps one at a time. Contiguous axes cancel right after their merge, which a later split hides.
+    """
+
+    def __init__(self, earlier: _Rewrite | None, values: Mapping[Var, Index]) -> None:
+        self._earlier, self._values = earlier, values
+        self._results: dict[Index, Index] = {}
+
+    def apply(self, index: Index) -> Index:
+        if index not in self._results:
+            self._results[index] = (self._earlier.apply(index) if self._earlier else index).substitute(self._values)
+        return self._results[index]
+
+
 @dataclass(frozen=True)
 class Nest:
     """Every point of the axes is visited exactly once among the iterations in which all `guards` hold.
@@ -35,16 +51,15 @@ class Nest:
 
     modes: Mapping[Var, Mode]  # the loops, outermost first
     origins: Mapping[Var, frozenset[Var]]  # loop -> the axes that it was made from
-    values: Mapping[Var, Index]  # axis -> its value
     guards: tuple[tuple[Index, frozenset[Var]], ...] = ()  # each with the axes that it restricts
     names: frozenset[str] = frozenset()
+    history: _Rewrite | None = None
 
     @staticmethod
     def over(axes: Sequence[Var]) -> Nest:
         return Nest(
             dict.fromkeys(axes, Mode.SERIAL),
             {axis: frozenset([axis]) for axis in axes},
-            {axis: Index.of(axis) for axis in axes},
             names=frozenset(axis.name for axis in axes),
         )
 
@@ -72,7 +87,7 @@ class Nest:
 
     def at(self, index: Index) -> Index:
         """An expression over the axes, in terms of the loops."""
-        return index.substitute(self.values)
+        return self.history.apply(index) if self.history else index
 
     def split(self, loop: Var, factor: int) -> tuple[Nest, Var, Var]:
         stem = loop.name if "_" in loop.name else f"{loop.name}_"
@@ -90,6 +105,11 @@ class Nest:
         window = self._new(f"{loop.name[0]}_w", tidy(loop.extent + offset.bounds[1]))
         value = Index.of(window) - offset
         return self._replaced({loop: value}, [window], inside(value, loop.extent)), window
+
+    def pad(self, loop: Var) -> tuple[Nest, Var]:
+        """Lengthens `loop` to the greatest extent that it may have."""
+        padded = Var(loop.name, greatest(loop.extent))
+        return self._replaced({loop: Index.of(padded)}, [padded], inside(Index.of(padded), loop.extent)), padded
 
     def reverse(self, loop: Var) -> Nest:
         return self._replaced({loop: -Index.of(loop) + (loop.extent - 1)}, [loop]).marked(loop, self.modes[loop])
@@ -117,10 +137,10 @@ class Nest:
         return Nest(
             {loop: self.modes.get(loop, Mode.SERIAL) for loop in order},
             {loop: self.origins.get(loop, axes) for loop in order},
-            {axis: value.substitute(old) for axis, value in self.values.items()},
             (
                 *((guard.substitute(old), restricted) for guard, restricted in self.guards),
                 *((guard, axes) for guard in mask_of(guards)),
             ),
             self.names | {loop.name for loop in new},
+            _Rewrite(self.history, old),
         )

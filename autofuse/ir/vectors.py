@@ -10,6 +10,8 @@ from autofuse.ir.buffers import Buffer
 from autofuse.ir.index import Index, Var
 from autofuse.ir.signature import MAX_ALIGNMENT
 
+WORD = 4  # bytes
+
 
 @dataclass(frozen=True)
 class Run:
@@ -41,6 +43,15 @@ def run_of(address: Index, loops: Iterable[Var], itemsize: int, alignment: int) 
     start = address.without(members)
     width = math.gcd((start - start.constant).known_factor, max(min(alignment, MAX_ALIGNMENT) // itemsize, 1))
     return Run(tuple(members), length, start, width, start.constant % width)
+
+
+def realigned_width(run: Run, itemsize: int, alignment: int) -> int | None:
+    """The vectors in which to load the aligned hull of a run that starts anywhere, to shift it into place.
+
+    That pays for narrow elements only. Wider ones load well enough one by one.
+    """
+    widest = min(alignment // itemsize, 1 << (run.length.bit_length() - 1))
+    return widest if itemsize < WORD and run.width * 4 <= widest else None
 
 
 def missing_fact(run: Run, buffer: Buffer, width: int, is_write: bool) -> str | None:

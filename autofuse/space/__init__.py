@@ -63,7 +63,7 @@ def propose(concrete: Concrete, device: Device, choices: Choices | None = None) 
 def _propose(concrete: Concrete, device: Device, choices: Choices, defaults: Choices) -> Proposal:
     schedule, asked = Schedule(concrete, device), dict[str, Knob]()
     scopes: Counter[str] = Counter()
-    already_read: set[Buffer] = set()
+    passes: Counter[Buffer] = Counter()
     number = 0
     while number < len(schedule.kernels):
         whole = Structure(schedule.kernels[number])
@@ -79,10 +79,10 @@ def _propose(concrete: Concrete, device: Device, choices: Choices, defaults: Cho
         large = {access.buffer for access in structure.major if not access.is_write}
         dealer = Dealer(schedule, number, structure, choose)
         if device.is_gpu:
-            schedule_for_gpu(dealer, follows_a_pass=not large.isdisjoint(already_read))
+            schedule_for_gpu(dealer, max((passes[buffer] for buffer in large), default=0))
         else:
             schedule_for_cpu(dealer)
-        already_read |= large
+        passes.update(large)
         scopes[result] += 1
         number += 1
     return Proposal(schedule, asked)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from autofuse.errors import ScheduleError
-from autofuse.ir.device import Device
+from autofuse.ir.device import LINE, Device
 from autofuse.ir.domain import Reduction
 from autofuse.ir.graph import Node, nodes_of
 from autofuse.ir.kernel import Kernel
@@ -69,7 +69,10 @@ def needs_all_blocks(structure: Structure, choose: Chooser) -> bool:
     # Short pieces of a row that fill no whole vectors are read better by a pass that is free to run along them.
     run_bytes = volume([fastest]) * itemsize
     is_ragged = fastest in structure.spread and run_bytes < 64 and run_bytes % MAX_ALIGNMENT != 0
-    return choose.flag("divide", is_idle or overflows or (is_ragged and tile_bytes > 2**15))
+    # A tile too tall for whole cache lines wastes memory's bandwidth, unless the cache makes up for it.
+    lines = length * LINE * sum(map(structure.is_large, structure.reads))
+    is_tall = together > 1 and lines > _on_chip(device) // 2 and structure.moved_bytes > device.cache_bytes * 0.6
+    return choose.flag("divide", is_idle or overflows or is_tall or (is_ragged and tile_bytes > 2**15))
 
 
 def _on_chip(device: Device) -> int:
@@ -82,10 +85,14 @@ def _pays_to_merge(structure: Structure, pairs: Sequence[DependentPair]) -> bool
     device, length = structure.kernel.device, volume(structure.spread)
     if not device.is_gpu:
         return length > 2**17
+    firsts = {pair.first.fold for pair in pairs}
+    is_last_pass = all(reduction.components[0].fold in firsts for reduction in structure.reused)
+    if is_last_pass and not any(access.is_write and structure.is_large(access) for access in structure.major):
+        return True  # nothing needs to be held any more
     if structure.order[0] not in structure.spread:
         return length * 32 > _on_chip(device)
     is_free = all(pair.reducer == "moments" for pair in pairs)  # rescaling takes one more exponential for each element
-    return length * structure.itemsize * 2 > _on_chip(device) or (is_free and length > 1024)
+    return length * structure.itemsize > _on_chip(device) or (is_free and length > 1024)
 
 
 def _misfits(structure: Structure, choose: Chooser) -> list[Reduction]:

@@ -41,6 +41,11 @@ class Layers:
     vectors: list[Var] = field(default_factory=list)
 
     @property
+    def sweep(self) -> list[Var]:
+        """The loop that moves through the data as time passes, if any: a block's walk, or else the grid."""
+        return self.serial[:1] if self.parts and self.serial else [*self.parts, *self.grid][:1]
+
+    @property
     def around(self) -> list[Var]:
         return [*self.parts, *self.grid, *self.cluster, *self.threads, *self.serial, *self.nested]
 
@@ -172,8 +177,10 @@ class Dealer:
         for level, loops in levels.items():
             for loop in loops:
                 self.step("bind", loop, level)
-        for loop in layers.nested + layers.unrolled:
-            self.step("unroll", loop)
+        for layer in (layers.nested, layers.unrolled):
+            for place, loop in enumerate(layer):
+                self.step("unroll", loop)
+                layer[place] = self.kernel.loop(loop.name)  # its extent is fixed now
         for loop in reversed(layers.vectors):
             if self.attempt("vectorize", loop) is None:
                 self.step("unroll", loop)

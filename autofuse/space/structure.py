@@ -98,6 +98,11 @@ class Structure:
         """The outer axes along which a block keeps partial results."""
         return self.outer & self.crossing[0].reduced if self.crossing else frozenset()
 
+    @cached_property
+    def keeps_columns(self) -> bool:
+        """Whether the partial results are so many that a block should go through many rows to write fewer."""
+        return any(volume(reduction.kept - self.outer) * 8 > volume(self.spread) for reduction in self.crossing)
+
     def role(self, axes: frozenset[Var]) -> tuple[bool, ...]:
         """Loops may be merged only if their axes have the same role."""
         return tuple(axes <= group for group in [self.outer, *(reduction.reduced for reduction in self.reductions)])

@@ -54,3 +54,10 @@ def test_a_size_that_is_one_by_a_guard_broadcasts():
 
     x = np.arange(3.0).reshape(3, 1)
     assert_computes(serial(function, x, device=CPU), function, x)
+
+
+def test_contiguous_axes_stay_collapsed_when_a_vector_spans_several():
+    schedule = serial(np.exp, normal(4, 7, 2))
+    merged = schedule.merge("i", schedule.merge("j", "k"))
+    schedule.vectorize(schedule.split(merged, 4)[1])
+    assert not {"%", "/"} & set(loop_nest(schedule))

@@ -10,7 +10,8 @@ import pytest
 from autofuse import ScheduleError
 from autofuse.codegen import loop_nest, lower
 from autofuse.ir.schedule import PRIMITIVES, Schedule
-from tests.compiler.running import CPU, assert_computes, normal, run, serial, softmax
+from autofuse.space import propose
+from tests.compiler.running import CPU, assert_computes, concrete_for, normal, run, serial, softmax
 
 
 def imperfect(x):
@@ -188,3 +189,23 @@ def test_stored_steps_can_name_nothing_but_primitives(data):
     schedule = serial(softmax, normal(8, 16))
     with pytest.raises(ScheduleError):
         Schedule.from_json(schedule.concrete, schedule.device, data)
+
+
+def test_an_index_past_the_end_of_a_split_is_no_fault():
+    def function(x, rows):
+        return np.take_along_axis(x, rows - 1, axis=0)[1:-1, 4:] + 1
+
+    arguments = normal(5, 5), np.full((21, 5), 5)
+    schedule = serial(function, *arguments, device=CPU)
+    schedule.split("i", 4)
+    schedule.compute_at("x1", None)
+    assert_computes(schedule, function, *arguments)
+
+
+def test_a_gather_in_the_last_partial_tile():
+    def function(x, columns):
+        return np.take(x, columns, axis=1)
+
+    arguments = np.asfortranarray(normal(70, 37)), np.arange(74) // 2
+    concrete = concrete_for(function, *arguments, unlike=(normal(67, 128), np.arange(256)))
+    assert_computes(propose(concrete, CPU).schedule, function, *arguments)

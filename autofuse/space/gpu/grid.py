@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from autofuse.ir.device import MAX_THREADS, WARP
+from autofuse.ir.device import LINE, MAX_THREADS, WARP
 from autofuse.ir.index import Var
 from autofuse.space.dealer import Dealer, next_power, size
-from autofuse.space.gpu.threads import BLOCKS, LINE, resident_blocks
+from autofuse.space.gpu.threads import BLOCKS, resident_blocks
 from autofuse.space.gpu.vectors import Vectors
-from autofuse.space.structure import MINOR, volume
 
 
-def deal_outer_axes(dealer: Dealer, vectors: Vectors, block: int | None, follows_a_pass: bool) -> None:
+def deal_outer_axes(dealer: Dealer, vectors: Vectors, block: int | None) -> None:
     structure, layers, choose = dealer.structure, dealer.layers, dealer.choose
     if not dealer.left:
         return
     plenty = size(*dealer.left, *layers.threads, *layers.cluster) / (dealer.device.processors * 1024)
     reused = _reused_loops(dealer)
     block = block or choose.number("threads", BLOCKS, 64 if plenty < 0.25 else 128 if reused else 256)
-    budget = 32 if structure.crossing or layers.nested else 16 if reused else 8
+    budget = 32 if structure.keeps_columns or layers.nested else 16 if reused else 8
     count = choose.number("unroll", (1, 2, 4, 8, 16), min(budget / (vectors.words * size(*layers.unrolled)), plenty, 4))
     held = len(layers.unrolled)
     if across := dealer.among(vectors.across):
@@ -45,22 +44,17 @@ def deal_outer_axes(dealer: Dealer, vectors: Vectors, block: int | None, follows
             loop = dealer.take(loop, min(count, size(loop)), layers.unrolled)
     if loop and structure.crossing:
         _walk(dealer, loop)
-    elif loop and follows_a_pass and choose.flag("reverse", True):
-        dealer.step("reverse", loop)
     dealer.take_each(dealer.left, layers.grid)
 
 
 def _walk(dealer: Dealer, loop: Var) -> None:
-    """A block goes through many rows to have fewer partial results to write, unless these are few anyway."""
-    structure, layers = dealer.structure, dealer.layers
-    kept = max(volume(reduction.kept - structure.outer) for reduction in structure.crossing)
+    layers = dealer.layers
     others = size(*layers.cluster, *(other for other in dealer.left if other != loop))
-    if kept * MINOR * MINOR < volume(structure.spread):
-        dealer.take_all(loop, layers.parts)
+    if dealer.structure.keeps_columns:
+        rest = dealer.take(loop, min(size(loop), resident_blocks(dealer) // others), layers.parts)
+        dealer.take_all(rest, layers.serial)
     else:
-        dealer.take_all(
-            dealer.take(loop, min(size(loop), resident_blocks(dealer) // others), layers.parts), layers.serial
-        )
+        dealer.take_all(loop, layers.parts)
 
 
 def _reused_loops(dealer: Dealer) -> list[Var]:

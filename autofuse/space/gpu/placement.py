@@ -57,9 +57,8 @@ def _limit_registers(dealer: Dealer, held: int) -> None:
 
 
 def _prefetch(dealer: Dealer) -> None:
-    """Runs some megabytes ahead along the loop that passes with time: a block's walk, or else the grid."""
-    structure, layers = dealer.structure, dealer.layers
-    loops = layers.serial[:1] if layers.parts and layers.serial else [*layers.parts, *layers.grid][:1]
+    """Runs some megabytes ahead of the sweep through the data."""
+    structure, layers, loops = dealer.structure, dealer.layers, dealer.layers.sweep
     reads = {read.buffer for read in structure.major if not read.is_write and not read.address.has_lookups}
     if not loops or not reads:
         return

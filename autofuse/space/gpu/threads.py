@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 
 from autofuse.errors import ScheduleError
-from autofuse.ir.device import MAX_THREADS, REGISTERS, WARP
+from autofuse.ir.device import LINE, MAX_THREADS, REGISTERS, SECTOR, WARP
 from autofuse.space.cuts import needs_all_blocks
 from autofuse.space.dealer import Dealer, next_power, size
 from autofuse.space.gpu.vectors import Vectors
 
-LINE = 128  # bytes in a cache line
-SECTOR = 32  # bytes that memory delivers at least
 BLOCKS = (64, 128, 256, 512, 1024)
 WORKING_REGISTERS = 40  # what a thread needs beside the data that it holds
 PORTABLE_CLUSTER = 8  # few larger clusters find room at the same time
@@ -31,15 +29,17 @@ def cover_cache_lines(dealer: Dealer, vectors: Vectors) -> None:
     faster = dealer.left[: dealer.left.index(longest)] if longest else []
     if not faster or (faster[0] in spread and size(faster[0]) * run >= LINE // 2):
         return
-    height = size(*spread)
+    height, columns = size(*spread), size(*dealer.among(structure.outer))
     if not spread:
         wanted = max(LINE, 8 * run)
-    elif height <= 32:
-        wanted = 256 * run
+    elif height <= 8 or (not structure.reused and (height <= 32 or columns >= 512 * dealer.device.processors)):
+        wanted = 256 * run  # a thread has a column to itself
     elif structure.reused:  # a tall tile must stay narrow to fit on the chip
         wanted = min(max(HELD_BYTES // height, SECTOR), 2 * LINE)
-    else:
-        wanted = 4 * LINE if needs_all_blocks(structure, dealer.choose) else min(LINE, 8 * run)
+    elif needs_all_blocks(structure, dealer.choose):
+        wanted = 4 * LINE
+    else:  # narrower where whole lines would make too few blocks
+        wanted = min(max(columns * run // (2 * dealer.device.processors), SECTOR), LINE)
     lanes = -(-dealer.choose.number("line", (16, 32, 64, 128, 256, 512, 1024, 4096), wanted) // run)
     for loop in faster:
         if not dealer.is_outer(loop) and (loop not in spread or size(loop) > WARP):
@@ -62,7 +62,7 @@ def deal_inner_axes(dealer: Dealer, vectors: Vectors) -> int | None:
 
 def resident_blocks(dealer: Dealer) -> int:
     """How many blocks share a reduction. The default fills the device once."""
-    resident = 640 if dealer.structure.crossing else MAX_THREADS  # threads; partial results take many registers
+    resident = 640 if dealer.structure.keeps_columns else MAX_THREADS  # threads; partial results take many registers
     waves = dealer.choose.number("waves", (1, 2, 3, 4, 6, 8, 16), resident / max(size(*dealer.layers.threads), 128))
     return dealer.device.processors * waves
 
@@ -113,12 +113,12 @@ def _spread(dealer: Dealer, vectors: Vectors) -> int:
 def _ideal_block(dealer: Dealer, wanted: int, tiles: int, held: int) -> int:
     """Each of `tiles` wants so many threads, with `held` registers of data in each."""
     structure, device = dealer.structure, dealer.device
-    if structure.crossing:
+    if structure.keeps_columns:
         return 512
     is_thin = structure.reused and held <= 32 and tiles * 2 <= device.processors
     if is_thin and device.max_cluster > 1:  # one block for each multiprocessor
         return max(next_power(wanted / min(PORTABLE_CLUSTER, device.processors // tiles)), 128)
-    if not structure.reused and tiles >= 16 * device.processors:
+    if not structure.reused and (tiles >= 16 * device.processors or size(*dealer.layers.threads) >= 128):
         return 128
     # While one block reduces, others on its multiprocessor keep memory busy. So a cluster's blocks are small.
     if structure.reused and 512 < wanted <= 256 * device.max_cluster:
@@ -130,8 +130,8 @@ def _ideal_block(dealer: Dealer, wanted: int, tiles: int, held: int) -> int:
 def _ideal_slots(dealer: Dealer, vectors: Vectors, steps: int, tiles: int) -> float:
     """The vectors of a row that one thread should have in flight."""
     structure, lanes = dealer.structure, size(*dealer.layers.threads)
-    if structure.crossing:  # each slot costs an accumulator for every lane
-        return steps / 512
+    if structure.keeps_columns:  # each slot costs an accumulator for every lane
+        return next_power(steps / 512)
     # With little work, spread it thin to keep the device busy.
     plenty = max(tiles * lanes * steps / (dealer.device.processors * 512), 1)
     if vectors.staged:

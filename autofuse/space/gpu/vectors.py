@@ -10,7 +10,7 @@ from autofuse.ir.device import WARP
 from autofuse.ir.domain import Access
 from autofuse.ir.index import Var
 from autofuse.ir.signature import MAX_ALIGNMENT
-from autofuse.ir.vectors import run_of
+from autofuse.ir.vectors import WORD, run_of
 from autofuse.space.cuts import SHORT
 from autofuse.space.dealer import Dealer, next_power, size
 from autofuse.space.structure import volume
@@ -75,6 +75,8 @@ def _along_fastest(dealer: Dealer, vectors: Vectors, fastest: Var, width: int) -
     way = dealer.choose.pick("ragged", ("narrow", "window", "whole", "stage"), default)
     if way == "window" and (window := _window(dealer, fastest, ragged[0], width)):
         dealer.take(window, width, layer)
+    elif way == "window" and itemsize < WORD and not stored:  # each load takes a window of its own
+        dealer.take(fastest, width, layer)
     elif way == "whole" and is_packed and size(fastest) <= WHOLE_ROW:
         rows = width // math.gcd(width, size(fastest))
         dealer.take_all(fastest, layer)
@@ -99,7 +101,8 @@ def _along_second(dealer: Dealer, vectors: Vectors, second: Var, width: int) -> 
     is_short = isinstance(second.extent, int) and second.extent <= WHOLE_ROW
     proved = min(width, max(_proved_width(dealer, access, second) for access in lagging))
     stageable = [access for access in lagging if not access.is_write and _is_plain(dealer, access)]
-    can_stage = stageable and not is_short and not dealer.structure.reductions and not vectors.staged
+    is_square = not is_short and volume(dealer.structure.order[:1]) >= WHOLE_ROW
+    can_stage = stageable and is_square and not dealer.structure.reductions and not vectors.staged
     if can_stage and dealer.choose.flag("transpose_in_shared", proved * dealer.structure.itemsize < 8):
         vectors.staged = stageable
         return
