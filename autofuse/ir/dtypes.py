@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from enum import Enum
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 
@@ -32,12 +32,15 @@ class DType(Enum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.value, self.value))
+        if not hasattr(np, self.value):
+            import ml_dtypes  # noqa: F401  (teaches NumPy the name; slow to import)
+        dtype: np.dtype[Any] = np.dtype(self.value)
         return dtype
 
     @cached_property
     def itemsize(self) -> int:
-        return self.numpy.itemsize
+        bits = re.search(r"\d+", self.value)
+        return int(bits[0]) // 8 if bits else 1
 
     @cached_property
     def kind(self) -> str:
