@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from autofuse.ir.device import Device
 from autofuse.store.store import Store
 from autofuse.tuner.history import History
-from autofuse.tuner.problem import DEFAULT_BUDGET_S, MODEL_BUDGET_S, Model, Outcome, Problem, Settings, State
+from autofuse.tuner.problem import DEFAULT_BUDGETS_S, MODEL_BUDGET_S, Model, Outcome, Problem, Settings, State
 
 Wanted = Callable[[Problem, Device], bool]
 
@@ -123,7 +123,9 @@ class Plan:
             if task.is_survey and task.outcome and task.outcome.best_us
         }
         budget = self._settings.budget
-        total_s = min(MODEL_BUDGET_S, DEFAULT_BUDGET_S * len(savings)) if budget is None else budget
+        total_s = (
+            min(MODEL_BUDGET_S, DEFAULT_BUDGETS_S[fusions.device.target] * len(savings)) if budget is None else budget
+        )
         for task, seconds in zip(savings, divide(total_s, list(savings.values())), strict=True):
             if seconds:
                 history, surveyed = History.read(self._store, task.problem, task.device), task.outcome

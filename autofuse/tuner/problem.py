@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from autofuse.ir.signature import Signature
     from autofuse.store.location import Address
 
-DEFAULT_BUDGET_S = 8.0
+DEFAULT_BUDGETS_S = {"cuda": 4.0, "cpu": 8.0}  # a GPU times while the cores compile, so it gets through more
 MODEL_BUDGET_S = 50.0
 
 Values: TypeAlias = tuple[float, float] | float | None
@@ -93,7 +93,8 @@ class Settings:
     @property
     def seconds(self) -> float | None:
         """The budget of one shape. A trial limit alone lifts the default one."""
-        return DEFAULT_BUDGET_S if self.budget is None and self.trials is None else self.budget
+        default = DEFAULT_BUDGETS_S[self.target or "cpu"]  # a session settles the target first
+        return default if self.budget is None and self.trials is None else self.budget
 
 
 class State(StrEnum):

@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from autofuse.ir.device import Device
@@ -52,8 +53,8 @@ class Session:
         """
         if not problems and not models:
             return []
-        settings = self._settings
-        target, local_devices = find_target(settings)
+        target, local_devices = find_target(self._settings)
+        settings = replace(self._settings, target=target)
         store = Store(settings.database)
 
         async def search_all(ray: Any) -> Plan:

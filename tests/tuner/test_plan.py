@@ -48,6 +48,11 @@ def test_times_of_another_compiler_version_are_tuned_again():
     assert History.read(store, problem, H100).allowance(Settings())[0] == 8
 
 
+def test_the_default_budget_depends_on_the_target_and_a_trial_limit_lifts_it():
+    assert [Settings(target=target).seconds for target in ("cuda", "cpu")] == [4, 8]
+    assert Settings(target="cuda", trials=5).seconds is None
+
+
 def test_equal_problems_are_tuned_once():
     plan = Plan(Store(None), Settings(), [H100, H100], [negative(), negative(), negative(64)])
     assert len(plan.next_round()) == 2
