@@ -6,6 +6,15 @@ from tests.fuzz.reference import Line
 from tests.fuzz.trials import Trial
 
 RIGHT = {
+    "an index in a masked lane is not checked": Trial(
+        Function(
+            (Argument("int32", (5, 5)), Argument("int64", (21, 5), below=5)),
+            (Line("t0", "move", "t0 = np.take_along_axis(x0, x1, axis=0)"), Line("t1", "move", "t1 = t0[1:-1, 4:]")),
+            ("t1",),
+        ),
+        "turing",
+        steps=(("split", ("i", 4), 0), ("compute_at", ("x1", None), 0)),
+    ),
     "the default for an overlapping transpose": Trial(
         Function(
             (

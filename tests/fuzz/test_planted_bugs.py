@@ -22,13 +22,13 @@ def copy_trial(device, shape, offset=0):
 
 
 def drop_a_barrier(monkeypatch):
-    def without_one(schedule, lower_to_loops=codegen.lower_to_loops):
-        [kernel] = lower_to_loops(schedule)
+    def without_one(*arguments, lower_kernel=codegen._lower_kernel):
+        kernel = lower_kernel(*arguments)
         bodies = [kernel.body, *(part.body for part in walk(kernel.body) if isinstance(part, For | If))]
         next(body for body in bodies if Synchronize("barrier") in body).remove(Synchronize("barrier"))
-        return [kernel]
+        return kernel
 
-    monkeypatch.setattr(codegen, "lower_to_loops", without_one)
+    monkeypatch.setattr(codegen, "_lower_kernel", without_one)
 
 
 def drop_the_guards(monkeypatch):
