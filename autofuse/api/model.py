@@ -26,6 +26,7 @@ class ModelWorkload:
     train: bool
     loss: Callable[[Any], Any] | None
     autocast: DType | None
+    dynamic: bool | None
 
     def census(self, target: str) -> Model:
         """Runs the step on `target`, and finds each distinct fusion with the number of its calls."""
@@ -68,6 +69,7 @@ def model(
     train: bool = False,
     loss: Callable[[Any], Any] | None = None,
     autocast: Any = None,
+    dynamic: bool | None = None,
 ) -> ModelWorkload:
     """Declares a model for `autofuse tune`, as `torch.compile(module, backend="autofuse")` will run it.
 
@@ -78,6 +80,7 @@ def model(
         train: Whether the step includes the backward pass.
         loss: Takes the model's output and returns what to differentiate. Default: all that requires a gradient.
         autocast: The dtype of `torch.autocast` around the forward pass.
+        dynamic: As for `torch.compile`.
     """
     module = getattr(module, "_orig_mod", module)  # `torch.compile` has wrapped it
     if not callable(module):
@@ -88,4 +91,5 @@ def model(
     if isinstance(inputs, Mapping):
         args, kwargs = (), dict(inputs)
     name = name or str(getattr(module, "__name__", type(module).__name__)) + (" training" if train else "")
-    return declare(ModelWorkload(name, module, args, kwargs, train, loss, autocast and parse_dtype(autocast)))
+    dtype = None if autocast is None else parse_dtype(autocast)
+    return declare(ModelWorkload(name, module, args, kwargs, train, loss, dtype, dynamic))

@@ -42,6 +42,13 @@ def llama(is_tiny: bool) -> tuple[torch.nn.Module, Inputs]:
 def resnet50(is_tiny: bool) -> tuple[torch.nn.Module, Inputs]:
     sizes = {"depths": [2, 1], "hidden_sizes": [16, 32], "embedding_size": 8} if is_tiny else {}
     model = ResNetForImageClassification(ResNetConfig(num_labels=1000, **sizes))
+    for name, module in model.named_modules():
+        if isinstance(module, torch.nn.BatchNorm2d):  # fresh ones do nothing in inference, and make training chaotic
+            with torch.no_grad():
+                module.weight.uniform_(0.5, 1.5).mul_(0.2 if name.endswith("layer.2.normalization") else 1)
+                module.bias.normal_(0, 0.1)
+                module.running_mean.normal_(0, 0.1)
+                module.running_var.uniform_(0.5, 1.5)
     batch, side = (4, 24) if is_tiny else (64, 224)
     images = torch.randn(batch, 3, side, side).contiguous(memory_format=torch.channels_last)
     return model.to(memory_format=torch.channels_last), {"pixel_values": images, "labels": torch.randint(1000, [batch])}

@@ -117,6 +117,16 @@ def test_the_gradient_of_cross_entropy_needs_no_reduction(device):
     check(picked, logits[:, :1].detach(), torch.tensor([[9], [-1], [0], [8]], device=device))
 
 
+def test_a_dynamic_size_does_not_keep_its_tensor(device):
+    def block(x, weight):
+        flat = x.exp().flatten(0, 1)
+        return flat.tanh() @ weight / flat.shape[0]
+
+    x, weight = torch.randn(3, 5, 4, device=device, requires_grad=True), torch.randn(4, 6, device=device)
+    forward, *_ = check(block, x, weight, left=["mm"], dynamic=True).fusions
+    assert len(forward.region.results) == 1
+
+
 def test_a_long_chain_with_many_inputs(device):
     tensors = list(torch.randn(420, 4, device=device))
     assert len(check(lambda tensors: sum(x * 2 for x in tensors), tensors).fusions) > 1

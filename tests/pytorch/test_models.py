@@ -6,6 +6,7 @@ import dataclasses
 import pytest
 import torch
 
+from autofuse.frontend.pytorch.plan import BATCHED
 from benchmarks.models import TASKS
 from tests.pytorch.watching import Watcher
 
@@ -13,7 +14,7 @@ pytest.importorskip("transformers")
 
 from benchmarks.models.networks import build
 
-LIBRARY_WORK = {"matrix product", "convolution", "attention"}
+LIBRARY_WORK = {"matrix product", "convolution", "attention", BATCHED}
 SCANS_AND_SCATTERS = {"aten.cumsum.default", "aten.embedding_dense_backward.default", "aten.as_strided_scatter.default"}
 
 

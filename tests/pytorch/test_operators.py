@@ -35,17 +35,17 @@ TOP_LEVEL = """
     flip floor floor_divide fmax fmin fmod frac full full_like gather ge gt half heaviside hypot index_select isinf
     isnan isneginf isposinf le lerp linalg.vector_norm log log10 log1p log2 log_softmax logaddexp logaddexp2 logical_and
     logical_not logical_or logical_xor logit logsumexp long lt masked_fill max maximum mean min minimum mul nan_to_num
-    nansum native_batch_norm native_dropout_backward native_layer_norm ne neg new_full new_ones new_zeros ones
-    ones_like permute pow prod rad2deg reciprocal remainder repeat reshape roll round rsqrt rsub scalar_tensor select
+    nansum native_batch_norm native_dropout_backward native_layer_norm ne neg new_full new_ones new_zeros ones ones_like
+    permute pow prod rad2deg reciprocal remainder repeat reshape roll round rsqrt rsub scalar_tensor select
     select_scatter sgn sigmoid sign signbit sin sinc sinh slice slice_scatter softmax split split_with_sizes sqrt square
-    squeeze stack std std_mean sub sum t tan tanh torch.ops.aten._safe_softmax.default transpose tril triu trunc unbind
-    unsqueeze var var_mean view where xlogy zero_ zeros zeros_like
+    squeeze stack std std_mean sub sum t tan tanh torch.ops.aten._safe_softmax.default transpose tril triu true_divide
+    trunc unbind unsqueeze var var_mean view where xlogy zero_ zeros zeros_like
 """
 FUNCTIONAL = """
     batch_norm binary_cross_entropy_with_logits celu cross_entropy elu embedding gelu glu group_norm hardshrink
-    hardsigmoid hardswish hardtanh huber_loss instance_norm layer_norm leaky_relu logsigmoid max_pool2d mish mse_loss
-    nll_loss normalize pad pixel_shuffle pixel_unshuffle prelu relu relu6 rms_norm silu smooth_l1_loss soft_margin_loss
-    softplus softshrink threshold
+    hardsigmoid hardswish hardtanh huber_loss instance_norm interpolate layer_norm leaky_relu logsigmoid max_pool2d mish
+    mse_loss nll_loss normalize pad pixel_shuffle pixel_unshuffle prelu relu relu6 rms_norm silu smooth_l1_loss
+    soft_margin_loss softplus softshrink threshold
 """
 NAMES = [*TOP_LEVEL.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())]
 CHOSEN = NAMES if EVERYTHING or EXAMPLES else sorted(random.Random(0).sample(NAMES, SAMPLED_OPERATORS))
@@ -60,7 +60,8 @@ reached = set()
 
 
 def accepted():
-    return {operator._opname for operator in [*LOWERINGS, *decompositions()] if operator.namespace == "aten"}
+    names = {operator._opname for operator in [*LOWERINGS, *decompositions()] if operator.namespace == "aten"}
+    return names | {"max_pool2d_with_indices", "max_pool2d_with_indices_backward"}  # rewritten, not lowered
 
 
 @functools.cache
@@ -124,7 +125,8 @@ def compare(info, dtype, sample):
             assert_agree(found, wanted, TOLERANCES.get(dtype))
         except AssertionError:  # eager PyTorch rounds more often, so agreeing with the exact result is right too
             assert_agree(found, run(function, widen=True)[number].to(wanted.dtype), TOLERANCES.get(dtype))
-    reached.update(step.target._opname for fusion in watcher.fusions for step in fusion.region.steps)
+    targets = (step.target._opname for fusion in watcher.fusions for step in fusion.region.steps)
+    reached.update(name.replace("max_pool2d", "max_pool2d_with_indices") for name in targets)
 
 
 @pytest.mark.parametrize("name", CHOSEN)

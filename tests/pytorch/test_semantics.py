@@ -1,12 +1,15 @@
 """Where PyTorch's rules differ from NumPy's, or reach beyond a single operator."""
 
+import copy
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from tests.pytorch.watching import assert_agree, check, compiled, with_gradients
+from tests.pytorch.watching import Watcher, assert_agree, check, compiled, with_gradients
 
 
 def test_type_promotion(device):
@@ -115,6 +118,26 @@ def test_outputs_alias_as_in_eager(device):
     assert len({tensor.data_ptr() for tensor in (x, y, *separate)}) == 5
 
 
+def test_results_can_be_updated_in_place(device):
+    def layers(x, weight):
+        return x @ weight, (x @ weight.t() + 1).neg()
+
+    x, weight = torch.randn(2, 3, 4, device=device), torch.randn(4, 4, device=device, requires_grad=True)
+    doubled = [lambda *args, f=f: [y.mul_(2) for y in f(*args)] for f in (compiled(layers)[0], layers)]
+    assert_agree(*(with_gradients(function, x, weight) for function in doubled))
+
+
+def test_an_optimizer_step(device):
+    models = [nn.Linear(3, 3, device=device)]
+    models.append(copy.deepcopy(models[0]))
+    for model, wrap in zip(models, (lambda step: step, partial(torch.compile, backend=Watcher())), strict=True):
+        step = wrap(torch.optim.AdamW(model.parameters(), lr=0.1, foreach=False).step)
+        for _ in range(2):
+            model.weight.grad, model.bias.grad = model.weight.detach().sin(), model.bias.detach() + 1
+            step()
+    assert_agree(*(model.state_dict() for model in models))
+
+
 def test_batch_norm_updates_its_statistics(device):
     x = torch.randn(4, 6, 5, 5, device=device).contiguous(memory_format=torch.channels_last).requires_grad_()
     eager, other = (nn.BatchNorm2d(6, device=device) for _ in range(2))
@@ -207,7 +230,7 @@ def test_dynamic_shapes_compile_one_graph(device):
         return torch.cat([h[:, 1:], F.pad(h[:, :1], (1, -1))], 1).mean(0), F.max_pool2d(h, 2)
 
     fused, watcher = compiled(block, dynamic=True)
-    for shape in [(3, 5, 8), (4, 7, 12), (9, 6, 33)]:
+    for shape in [(3, 5, 8), (4, 7, 12), (6, 9, 34)]:  # PyTorch 2.11 guards on the parity of a pooled axis
         arguments = [torch.randn(size, device=device, requires_grad=True) for size in (shape, shape[-1:])]
         assert_agree(with_gradients(fused, *arguments), with_gradients(block, *arguments))
     assert (len(watcher.plans), watcher.left) == (2, {})

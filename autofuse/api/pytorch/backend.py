@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -49,7 +51,8 @@ class Backend:
         self._log, self._cuda_graphs = log, cuda_graphs
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        return aot_autograd(**self.stages())(module, inputs)
+        with _no_collection():
+            return aot_autograd(**self.stages())(module, inputs)
 
     def stages(self) -> dict[str, Any]:
         """What AOTAutograd needs to compile one graph."""
@@ -86,24 +89,39 @@ class Backend:
             print(f"autofuse: {text}", file=sys.stderr)
 
     def _compile(self, kind: str, module: fx.GraphModule) -> Callable[[list[Any]], Any]:
+        """Kernels go on compiling in threads after this returns, while the first step starts PyTorch's libraries."""
         launchers: dict[str, Launcher] = {}
-        with ThreadPoolExecutor(thread_name_prefix="autofuse-compile") as pool:
-            compiling = []
+        pool = ThreadPoolExecutor(thread_name_prefix="autofuse-compile")
 
-            def launcher(fusion: Fusion) -> Launcher:
-                if fusion.key not in launchers:
-                    graph = fusion.region.trace(*fusion.examples)
-                    compiling.append(pool.submit(prepare, graph, _signature(fusion), device_of(fusion)))
-                    launchers[fusion.key] = _named(self.launcher(fusion, functools.partial(_trace, fusion, graph)))
-                return launchers[fusion.key]
+        def launcher(fusion: Fusion) -> Launcher:
+            if fusion.key not in launchers:
+                graph = fusion.region.trace(*fusion.examples)
+                prepared = pool.submit(prepare, graph, _signature(fusion), _device_of(fusion))
+                trace = functools.partial(_trace, fusion, graph, prepared)
+                launchers[fusion.key] = _named(self.launcher(fusion, trace))
+            return launchers[fusion.key]
 
-            result = plan(module, launcher)
-            self.planned(kind, result)
-            for future in compiling:
-                future.result()
-        result.module.graph.set_codegen(_BoxedCodeGen())  # type: ignore[no-untyped-call]
+        try:
+            with _no_collection():
+                result = plan(module, launcher)
+        finally:
+            pool.shutdown(wait=False)
+        self.planned(kind, result)
+        result.module.graph.set_codegen(_BoxedCodeGen())
         result.module.recompile()
         return result.module.forward
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Compiling makes many objects that live on, and looking through them for garbage takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _named(launcher: Launcher) -> Launcher:
@@ -113,7 +131,7 @@ def _named(launcher: Launcher) -> Launcher:
     return named
 
 
-def device_of(fusion: Fusion) -> Device:
+def _device_of(fusion: Fusion) -> Device:
     return cuda_device(fusion.device.index) if fusion.device.type == "cuda" else cpu_device()
 
 
@@ -122,8 +140,9 @@ def _signature(fusion: Fusion) -> Signature:
     return Signature(tuple(layout_of(*layout) for layout in layouts), sizes)
 
 
-def _trace(fusion: Fusion, traced: Graph, *arguments: Any) -> Graph:
+def _trace(fusion: Fusion, traced: Graph, prepared: Future[Any], *arguments: Any) -> Graph:
     """Importing is symbolic, so the graph made while compiling serves most calls."""
+    prepared.result()
     layouts = tuple(Layout.dense(argument.shape) for argument in arguments if isinstance(argument, torch.Tensor))
     signature = Signature(layouts, arguments[len(fusion.region.inputs) :])
     return traced if traced.accepts(signature) else fusion.region.trace(*arguments)

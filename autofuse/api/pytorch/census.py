@@ -7,6 +7,7 @@ import gc
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -30,12 +31,9 @@ if TYPE_CHECKING:
 def take_census(workload: ModelWorkload, target: str) -> Model:
     """With Dims among the inputs, the step runs once for each combination of their sizes."""
     census = _Census(target)
-    leaves, structure = tree_flatten((workload.args, workload.kwargs))
     try:
         with torch.random.fork_rng(devices=[torch.cuda.current_device()] if target == "cuda" else []):
-            for sized in expand(leaves):
-                arguments = tree_unflatten([_argument(leaf, target) for leaf in sized], structure)
-                census.watch(_compiled_step(workload, census, *arguments))
+            _run(workload, census)
     finally:
         gc.collect()  # the search needs the device's memory
         torch.cuda.empty_cache()
@@ -57,15 +55,16 @@ class _Census(Backend):
         """Counts while `step` compiles, and times a second run."""
         self._spans = None
         step()
-        self._spans = spans = []
+        self._spans = []
         start = self._mark()
         step()
-        self.other_us += _microseconds(start, self._mark()) - sum(_microseconds(*span) for span in spans)
+        self.other_us += _microseconds(start, self._mark()) - sum(_microseconds(*span) for span in self._spans)
 
     def _mark(self) -> Any:
         if self.target == "cpu":
             return time.perf_counter()
-        return torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True))
+        event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        return torch.cuda.current_stream().record_event(event)
 
     def launcher(self, fusion: Fusion, trace: Callable[..., Graph]) -> Launcher:
         launch = super().launcher(fusion, trace)
@@ -94,21 +93,28 @@ def _microseconds(start: Any, end: Any) -> float:
     return float(start.elapsed_time(end)) * 1e3
 
 
-def _compiled_step(workload: ModelWorkload, census: _Census, args: Any, kwargs: Any) -> Callable[[], None]:
-    module, dtype = workload.module, TORCH_DTYPES[workload.autocast] if workload.autocast else None
+def _run(workload: ModelWorkload, census: _Census) -> None:
+    forward, (leaves, structure) = _compiled(workload, census), tree_flatten((workload.args, workload.kwargs))
+    for sized in expand(leaves):
+        arguments = tree_unflatten([_argument(leaf, census.target) for leaf in sized], structure)
+        census.watch(partial(_step, workload, forward, census.target, *arguments))
+
+
+def _compiled(workload: ModelWorkload, census: _Census) -> Callable[..., Any]:
+    module = workload.module
     if isinstance(module, torch.nn.Module):
         module = copy.deepcopy(module).to(census.target)  # a step may update running statistics
-    torch.compiler.reset()  # Dynamo compiles the same code only so many times, and then runs it eagerly
-    forward = torch.compile(module, backend=census)
+    torch.compiler.reset()  # or else earlier models' sizes would decide which of this one's are dynamic
+    return torch.compile(module, backend=census, dynamic=workload.dynamic)
 
-    def step() -> None:
-        with torch.set_grad_enabled(workload.train), torch.autocast(census.target, dtype, enabled=bool(dtype)):
-            output = forward(*args, **kwargs)
-            output = workload.loss(output) if workload.loss else output
-        if workload.train:
-            _differentiate([x for x in tree_leaves(output) if isinstance(x, torch.Tensor) and x.requires_grad])
 
-    return step
+def _step(workload: ModelWorkload, forward: Callable[..., Any], target: str, args: Any, kwargs: Any) -> None:
+    dtype = TORCH_DTYPES[workload.autocast] if workload.autocast else None
+    with torch.set_grad_enabled(workload.train), torch.autocast(target, dtype, enabled=bool(dtype)):
+        output = forward(*args, **kwargs)
+        output = workload.loss(output) if workload.loss else output
+    if workload.train:
+        _differentiate([x for x in tree_leaves(output) if isinstance(x, torch.Tensor) and x.requires_grad])
 
 
 def _differentiate(results: Sequence[torch.Tensor]) -> None:

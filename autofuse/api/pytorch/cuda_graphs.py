@@ -39,7 +39,8 @@ class CudaGraphs:
             "placeholders": tuple(get_placeholder_info(module.graph)),
             "mutated_input_idxs": tuple(find_input_mutations(module.graph)),
         }
-        kinds = [0 if isinstance(example, int | torch.SymInt) else None for example in examples]  # it keys on the ints
+        # It records a graph for each value of the integers, and looks at nothing else here.
+        kinds: list[Any] = [0 if isinstance(example, int | torch.SymInt) else None for example in examples]
         return lambda run: cudagraphify_impl(run, kinds, list(fixed), **facts)
 
     def _obstacle(self, kind: str, module: fx.GraphModule, devices: Sequence[torch.device]) -> str | None:

@@ -11,6 +11,7 @@ from torch._prims.rng_prims import run_with_rng_state
 from autofuse.frontend.pytorch.one_hot import skip_zeros
 from autofuse.frontend.pytorch.pooling import split_pools
 from autofuse.frontend.pytorch.seeds import RANDOM
+from autofuse.frontend.pytorch.sizes import compute_sizes
 from autofuse.frontend.pytorch.support import is_view, mutates, obstacle, only_reads, readers_of, root_of
 from autofuse.frontend.pytorch.tensors import aten, example, have_one_layout
 
@@ -26,13 +27,14 @@ def clean(graph: fx.Graph) -> None:
             state, draw, *args = fx.map_arg(node.args, example)
             with state.fake_mode:
                 node.meta["val"] = draw(*args, **node.kwargs)
+    compute_sizes(graph)
     graph.eliminate_dead_code()
     earlier: dict[str, fx.Node] = {}
     for node in itertools.takewhile(lambda node: not mutates(node), graph.nodes):
         if source := _same_view(node) or _needlessly_copied(node) or _computed_before(node, earlier):
             node.replace_all_uses_with(source, lambda user: user.op != "output")
-        elif node.target in _RESHAPES and (source := node.all_input_nodes[0]).target in _RESHAPES:
-            node.replace_input_with(source, source.all_input_nodes[0])
+        elif node.target in _RESHAPES and (inner := node.all_input_nodes[0]).target in _RESHAPES:
+            node.replace_input_with(inner, inner.all_input_nodes[0])
     skip_zeros(graph)
     graph.eliminate_dead_code()
     split_pools(graph)

@@ -16,6 +16,7 @@ from autofuse.ir.builder import Builder
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import Extent, ceil_div, floor_div, product
 from autofuse.ir.graph import Node
+from autofuse.ir.index import delinearize, identity, linearize
 
 UNBOUNDED = 2**62  # PyTorch spells the open end of a slice as the largest int64
 
@@ -36,13 +37,16 @@ def reshape(builder: Builder, x: Node, shape: Sequence[Extent]) -> Node:
     old_values, new_values = [sizes.value(extent) for extent in x.shape], [sizes.value(extent) for extent in shape]
     if -1 in new_values:
         new_values[new_values.index(-1)] = math.prod(old_values) // -math.prod(new_values)
-    for old, new in _matching_runs(old_values, new_values):
+    runs = _matching_runs(old_values, new_values)
+    for old, new in runs:
         count, known = product(x.shape[old]), product(extent for extent in shape[new] if extent != -1)
         if -1 in shape[new]:
             result[shape.index(-1)] = floor_div(sizes.simplify(count), sizes.simplify(known))
-        else:
-            sizes.equal(count, known)
-    return builder.reshape(x, result)
+        sizes.equal(count, product(result[new]))
+    source, result = ([sizes.simplify(extent) for extent in extents] for extents in (x.shape, result))
+    at = identity(tuple(result))
+    index = [part for old, new in runs for part in delinearize(linearize(at[new], result[new]), source[old])]
+    return builder.view(x, tuple(result), index)
 
 
 def _matching_runs(old: Sequence[int], new: Sequence[int]) -> list[tuple[slice, slice]]:

@@ -32,7 +32,10 @@ def _is_one_hot(node: Any) -> bool:
     classes, index = hit.args
     is_arange = classes.target is prims.iota.default and (classes.kwargs["start"], classes.kwargs["step"]) == (0, 1)
     is_zero = zero.target is aten.scalar_tensor.default and zero.args[0] == 0
-    is_by_row = example(index).ndim > 0 and all(
-        list(map(str, example(x).shape[-1:])) in ([], ["1"]) for x in (index, value)
-    )
+    is_by_row = _last_extent(index) == "1" and _last_extent(value) in ("1", "")
     return is_arange and is_zero and is_by_row and example(index).dtype == example(classes).dtype
+
+
+def _last_extent(node: fx.Node) -> str:
+    """As text, since comparing a symbolic size would add a guard."""
+    return "".join(map(str, example(node).shape[-1:]))

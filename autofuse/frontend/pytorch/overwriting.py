@@ -8,14 +8,17 @@ from dataclasses import replace
 from typing import Any
 
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from autofuse.frontend.pytorch.batching import batch_updates
 from autofuse.frontend.pytorch.lowering import LOWERINGS, REDUCTION
 from autofuse.frontend.pytorch.partition import Cluster
 from autofuse.frontend.pytorch.region import Region
 from autofuse.frontend.pytorch.support import is_library_result, is_view, only_reads, readers_of, root_of
-from autofuse.frontend.pytorch.tensors import aten, element_count, example, have_one_layout, is_dense, is_tensor
+from autofuse.frontend.pytorch.tensors import aten, example, have_one_layout, is_dense, is_tensor, layout_of
 from autofuse.ir.concretize import concretize
 from autofuse.ir.partition import partition
+from autofuse.ir.signature import Layout
 
 
 def fold_updates(graph: fx.Graph, clusters: Sequence[Cluster]) -> None:
@@ -25,10 +28,13 @@ def fold_updates(graph: fx.Graph, clusters: Sequence[Cluster]) -> None:
     for cluster in clusters:
         for node in cluster.body:
             users[node].append(cluster)
-    for update in graph.find_nodes(op="call_function", target=aten.copy_.default):
+    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    updates = [copy for copy in copies if copy.args[0].op == "placeholder" and copy.args[1] in producers]
+    # A kernel with a reduction cannot overwrite what it reads, so each of these would take a launch of its own.
+    costly = [update for update in updates if _reduces(producers[update.args[1]])]
+    for update in [*(update for update in updates if update not in costly), *batch_updates(graph, costly)]:
         destination, value = update.args[:2]
-        if destination.op != "placeholder" or (producer := producers.get(value)) is None:
-            continue
+        producer = producers[value]
         old, new = example(destination), example(value)
         others = (reader for reader in readers_of(destination) if reader is not update and reader.op != "output")
         is_alike = (old.dtype, old.device, *map(str, old.shape)) == (new.dtype, new.device, *map(str, new.shape))
@@ -55,13 +61,15 @@ class Recycler:
             else:
                 self._escaped.update(roots)
 
-    def recycled(self, cluster: Cluster, region: Region, inputs: Sequence[fx.Node], examples: Sequence[Any]) -> Region:
-        if any(LOWERINGS[step.target].kind == REDUCTION for step in region.steps):
+    def recycled(self, cluster: Cluster, region: Region, operands: Sequence[Any], examples: Sequence[Any]) -> Region:
+        if _reduces(cluster):
             return region
+        inputs = operands[: len(region.inputs)]
         dead = {position: node for position, node in enumerate(inputs) if self._dies_in(cluster, node)}
         results = list(region.results)
         for number, output in enumerate(cluster.outputs):
-            if (position := next((at for at, node in dead.items() if _can_hold(node, output)), None)) is not None:
+            position = next((at for at, node in dead.items() if _can_hold(node, output, operands)), None)
+            if position is not None:
                 results[number] = replace(results[number], order=None, into=position)
                 del dead[position]
         in_place = replace(region, results=tuple(results))
@@ -79,10 +87,20 @@ class Recycler:
         return self._is_one_kernel[key]
 
 
-def _can_hold(buffer: fx.Node, value: fx.Node) -> bool:
+def _reduces(cluster: Cluster) -> bool:
+    return any(LOWERINGS[node.target].kind == REDUCTION for node in cluster.body)
+
+
+def _can_hold(buffer: fx.Node, value: fx.Node, sizes: Sequence[Any]) -> bool:
     old, new = example(buffer), example(value)
     if not is_tensor(buffer) or old.dtype != new.dtype or not is_dense(old):
         return False
-    is_static = all(type(extent) is int for extent in (*old.shape, *new.shape, *old.stride(), *new.stride()))
-    is_reshape = is_static and element_count(buffer) == element_count(value) and old.is_contiguous()
-    return have_one_layout(buffer, value) or (is_reshape and new.is_contiguous())
+    are_row_major = all(layout_of(x) == Layout.dense(layout_of(x).shape) for x in (old, new))
+    is_reshape = are_row_major and statically_known_true(old.numel() == new.numel())
+    return have_one_layout(buffer, value) or (is_reshape and shape_argument(value, sizes).count(-1) <= 1)
+
+
+def shape_argument(node: fx.Node, sizes: Sequence[Any]) -> list[Any]:
+    """The shape of `node` in numbers and in the nodes among `sizes`, with -1 for an extent that none of them holds."""
+    known = {str(example(size)): size for size in sizes if isinstance(size, fx.Node) and not is_tensor(size)}
+    return [extent if type(extent) is int else known.get(str(extent), -1) for extent in example(node).shape]

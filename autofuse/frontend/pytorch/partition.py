@@ -177,7 +177,7 @@ def _grouped(nodes: Iterable[fx.Node], joined: nx.utils.UnionFind) -> list[list[
 
 def _pieces(members: Sequence[fx.Node]) -> list[_Group]:
     """Consecutive runs of `members` that stay within a graph's limits."""
-    pieces, read, unread = [_Group()], set(), set[tuple[fx.Node, fx.Node]]()
+    pieces, read, unread = [_Group()], set[fx.Node](), set[tuple[fx.Node, fx.Node]]()
     for node in members:
         inside = pieces[-1].members
         if len(inside) >= MAX_GROUP_NODES or len(read) + len({x for x, _ in unread}) >= MAX_GROUP_ARGUMENTS:

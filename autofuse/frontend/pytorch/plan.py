@@ -14,10 +14,10 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
-from autofuse.frontend.pytorch.casts import batch_casts, convert_together
+from autofuse.frontend.pytorch.batching import batch_casts, convert_together
 from autofuse.frontend.pytorch.cleanup import clean
 from autofuse.frontend.pytorch.ordering import in_order, sequence_of_effects
-from autofuse.frontend.pytorch.overwriting import Recycler, fold_updates
+from autofuse.frontend.pytorch.overwriting import Recycler, fold_updates, shape_argument
 from autofuse.frontend.pytorch.partition import Cluster, find_clusters
 from autofuse.frontend.pytorch.passes import split_passes
 from autofuse.frontend.pytorch.region import Region, extract
@@ -36,6 +36,7 @@ from autofuse.frontend.pytorch.tensors import (
 )
 
 MAX_NAME_PARTS = 4
+BATCHED = "one launch copies many small tensors"
 
 
 @dataclass(frozen=True)
@@ -83,23 +84,36 @@ def plan(module: fx.GraphModule, launcher: Callable[[Fusion], Callable[..., Sequ
             continue
         region, inputs, sizes = extract(task)
         examples = _examples(region, inputs, sizes)
-        region = recycler.recycled(task, region, inputs, examples)
+        region = recycler.recycled(task, region, [*inputs, *sizes], examples)
         fusions.append(_fusion(task, region, examples))
-        arguments = [values[node] if isinstance(node, fx.Node) else node for node in [*inputs, *sizes]]
-        for position, (node, kind) in enumerate(zip(inputs, region.inputs, strict=True)):
-            if is_tensor(node) and not kind.is_tensor:
-                arguments[position] = rewritten.call_method("item", (values[node],))
-        fresh = rewritten.call_function(launcher(fusions[-1]), tuple(arguments), name="fusion")
-        positions = itertools.count()
-        for node, result in zip(task.outputs, region.results, strict=False):
-            if result.into is None:
-                values[node] = rewritten.call_function(operator.getitem, (fresh, next(positions)))
-            elif have_one_layout(node, inputs[result.into]):
-                values[node] = values[inputs[result.into]]
-            else:
-                values[node] = rewritten.call_method("view", (values[inputs[result.into]], *example(node).shape))
+        _emit(rewritten, launcher(fusions[-1]), region, [*inputs, *sizes], task.outputs, values)
     left = Counter((_name(node), reason) for node in values if (reason := reasons.get(node)) and _does_work(node))
+    left.update((str(aten._foreach_copy_.default), BATCHED) for node in values if _is_batch(node))
     return Plan(fx.GraphModule(module, rewritten), fusions, left)
+
+
+def _emit(
+    graph: fx.Graph,
+    launch: Callable[..., Any],
+    region: Region,
+    operands: Sequence[Any],
+    outputs: Sequence[fx.Node],
+    values: dict[fx.Node, fx.Node],
+) -> None:
+    """Adds the call of a region to `graph`, and its results to `values`."""
+    arguments: list[Any] = [values[node] if isinstance(node, fx.Node) else node for node in operands]
+    for position, kind in enumerate(region.inputs):
+        if is_tensor(operands[position]) and not kind.is_tensor:
+            arguments[position] = graph.call_method("item", (arguments[position],))
+    fresh, positions = graph.call_function(launch, tuple(arguments), name="fusion"), itertools.count()
+    for node, result in zip(outputs, region.results, strict=False):
+        if result.into is None:
+            values[node] = graph.call_function(operator.getitem, (fresh, next(positions)))
+        elif have_one_layout(node, operands[result.into]):
+            values[node] = arguments[result.into]
+        else:
+            shape = fx.map_arg(shape_argument(node, operands), values.__getitem__)
+            values[node] = graph.call_function(aten._unsafe_view.default, (arguments[result.into], shape))
 
 
 def _reasons(graph: fx.Graph) -> dict[fx.Node, str | None]:
@@ -111,9 +125,7 @@ def _reasons(graph: fx.Graph) -> dict[fx.Node, str | None]:
     for node in calls:
         has_mutated |= mutates(node)
         reason = "it updates a tensor that others read" if mutates(node) else obstacle(node)
-        if node.target is convert_together:
-            reason = "one launch converts many small tensors"
-        elif not reason and not is_view(node):
+        if not reason and not is_view(node):
             if has_mutated:
                 reason = "it follows an update in place"
             elif has_gpu and not example(node).is_cuda:
@@ -123,14 +135,18 @@ def _reasons(graph: fx.Graph) -> dict[fx.Node, str | None]:
 
 
 def _name(node: fx.Node) -> str:
-    target = aten._foreach_copy_.default if node.target is convert_together else node.target
+    target = node.target
     return str(target if isinstance(target, torch._ops.OperatorBase) else getattr(target, "__name__", target))
 
 
 def _does_work(node: fx.Node) -> bool:
     is_alias = node.target is operator.getitem or (isinstance(node.target, OpOverload) and node.target.is_view)
     is_empty = is_tensor(node) and hint(example(node).numel()) == 0
-    return not is_alias and not is_empty and not isinstance(example(node), (*SYMBOLIC, int, float))
+    return not (is_alias or is_empty or _is_batch(node) or isinstance(example(node), (*SYMBOLIC, int, float)))
+
+
+def _is_batch(node: fx.Node) -> bool:
+    return node.target in (convert_together, aten._foreach_copy_.default)
 
 
 def _examples(region: Region, inputs: Sequence[fx.Node], sizes: Sequence[fx.Node | int]) -> tuple[Any, ...]:

@@ -84,7 +84,7 @@ def _subtract_from(call: Call, x: Operand, y: Operand, alpha: Operand = 1) -> No
     return _subtract(call, y, x, alpha)
 
 
-@lowers(*overloads(aten.div, "Tensor Scalar Tensor_mode Scalar_mode"))
+@lowers(*overloads(aten.div, "Tensor Scalar Tensor_mode Scalar_mode"), *overloads(aten.true_divide, BINARY))
 def _divide(call: Call, x: Operand, y: Operand, rounding_mode: str | None = None) -> Node:
     if rounding_mode is None:
         return call.apply("divide", x, y)
@@ -161,7 +161,7 @@ def _masked_fill(call: Call, x: Node, mask: Node, value: Operand) -> Node:
 @functools.cache
 def _saturates_float8() -> bool:
     """Versions of PyTorch differ in whether a value too large for float8_e4m3fn becomes 448 or NaN."""
-    with _disable_current_modes():  # type: ignore[no-untyped-call]
+    with _disable_current_modes():
         return not torch.tensor(1e4, device="cpu").to(torch.float8_e4m3fn).float().isnan()
 
 

@@ -10,7 +10,7 @@ from torch import fx
 
 from autofuse.frontend.pytorch.tensors import aten
 
-_FUNCTIONS = {
+_FUNCTIONS: dict[Any, Any] = {
     aten.mm.default: torch.mm,
     aten.addmm.default: torch.addmm,
     aten.bmm.default: torch.bmm,
@@ -31,6 +31,8 @@ def copy_call(graph: fx.Graph, node: fx.Node, values: Mapping[fx.Node, fx.Node])
     args: Any = fx.map_arg(node.args, values.__getitem__)
     if node.target in _FUNCTIONS and not node.kwargs:
         return graph.call_function(_FUNCTIONS[node.target], args)
-    if node.target in _METHODS and len(args) == 2 and args[1]:
+    # Autograd refuses to update a result in place if it knows it as a view.
+    is_result = any(user.op == "output" for user in node.users)
+    if node.target in _METHODS and len(args) == 2 and args[1] and not is_result:
         return graph.call_method(_METHODS[node.target], (args[0], *args[1]))
     return graph.node_copy(node, values.__getitem__)

@@ -70,9 +70,11 @@ def mutates(node: fx.Node) -> bool:
 
 def only_reads(node: fx.Node) -> bool:
     """Whether `node` neither changes its operands, nor aliases them, nor looks at the storage around them."""
-    if not isinstance(node.target, OpOverload) or "as_strided" in node.target.name() or "unsafe" in node.target.name():
+    target = node.target
+    if not isinstance(target, OpOverload) or target.namespace not in ("aten", "prims"):  # a collective reads later
         return False
-    return not any(argument.alias_info for argument in node.target._schema.arguments)
+    is_honest = not any(mark in target._opname for mark in ("as_strided", "unsafe_split", "unsafe_view"))
+    return is_honest and not any(argument.alias_info for argument in target._schema.arguments)
 
 
 def library_work(node: fx.Node) -> str | None:

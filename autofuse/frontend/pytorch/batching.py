@@ -1,4 +1,7 @@
-"""Converts many small tensors in one launch. Autocast converts every parameter, and every gradient back."""
+"""Copies many small tensors in one launch.
+
+Autocast converts every parameter and every gradient, and each batch normalization updates two running statistics.
+"""
 
 from __future__ import annotations
 
@@ -44,6 +47,24 @@ def batch_casts(graph: fx.Graph) -> None:
                     cast.replace_all_uses_with(item)
             for cast in casts:
                 graph.erase_node(cast)
+
+
+def batch_updates(graph: fx.Graph, updates: Sequence[fx.Node]) -> list[fx.Node]:
+    """Joins those of these `copy_` nodes that are small and alike, and returns the others."""
+    batches = defaultdict(list)
+    for update in updates:
+        if element_count(update) <= NEGLIGIBLE_ELEMENTS and have_one_layout(*update.all_input_nodes):
+            batches[tuple((example(x).device, example(x).dtype) for x in update.all_input_nodes)].append(update)
+    joined = set()
+    for batch in (batch for batch in batches.values() if len(batch) >= FEWEST):
+        destinations, values = ([update.args[side] for update in batch] for side in (0, 1))
+        with graph.inserting_after(batch[-1]):
+            graph.call_function(aten._foreach_copy_.default, (destinations, values))
+        for update, destination in zip(batch, destinations, strict=True):
+            update.replace_all_uses_with(destination)
+            graph.erase_node(update)
+        joined.update(batch)
+    return [update for update in updates if update not in joined]
 
 
 def _can_run_early(cast: fx.Node) -> bool:
