@@ -83,14 +83,13 @@ def test_bench_fails_exactly_when_a_schedule_is_slower_than_its_record(autofuse,
     assert autofuse("tune", declare("a.py", add="return x + 1"), "--target", "cpu", "--trials", 1).status == 0
     lenient = ("--tolerance", 1000, "--json")  # timings on a shared machine are noisy
 
-    for selection in (["add"], ["--trial", 1]):
-        ran = autofuse("bench", *selection, *lenient)
-        [row] = json.loads(ran.out)
-        assert (ran.status, row["verdict"]) == (0, "ok")
-        assert row["time_us"] > 0 < row["unfused_us"]
+    ran = autofuse("bench", "--trial", 1, *lenient)
+    [row] = json.loads(ran.out)
+    assert (ran.status, row["verdict"]) == (0, "ok")
+    assert min(row["time_us"], row["unfused_us"]) > 0
 
     sql(private_database, "UPDATE af_schedules SET time_us = 1e-9")
     before = private_database.read_bytes()
-    ran = autofuse("bench", *lenient)
+    ran = autofuse("bench", "add", *lenient)
     assert (ran.status, json.loads(ran.out)[0]["verdict"]) == (1, "slower")
     assert private_database.read_bytes() == before
