@@ -1,8 +1,8 @@
 """Host time of a warm call, and the first call in a new process with empty caches, on add_rms_norm_decode.
 
 Each contender has a process of its own, and they take turns. A first call lasts from just before autofuse is imported,
-or torch.compile is called, until the result is ready. Importing the array library and making the arrays come before it.
-A warm call is the median of 50 rounds of 200 calls, with the GPU's queue emptied between rounds.
+or torch.compile is called, until the result is ready. Importing the array library, NumPy and ml_dtypes, and making the
+arrays, come before it. A warm call is the median of 50 rounds of 200 calls, with the GPU's queue emptied in between.
 """
 
 import contextlib

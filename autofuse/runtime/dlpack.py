@@ -11,7 +11,7 @@ from autofuse.ir.dtypes import DType
 
 _UNSIGNED = 1
 _NARROW_FLOATS = {4: DType.BFLOAT16, 10: DType.FLOAT8_E4M3FN, 12: DType.FLOAT8_E5M2}  # by DLDataTypeCode
-_CODES = {dtype.numpy: code for code, dtype in _NARROW_FLOATS.items()}
+_CODES = {dtype.value: code for code, dtype in _NARROW_FLOATS.items()}
 _TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -29,8 +29,8 @@ def to_numpy(array: Any) -> np.ndarray[Any, Any]:
 
 def exportable(array: Any) -> Any:
     """What another library's `from_dlpack` can take for one of our results."""
-    if isinstance(array, np.ndarray) and array.dtype in _CODES:
-        return _Relabelled(array.view(f"u{array.itemsize}"), {_UNSIGNED: _CODES[array.dtype]})
+    if isinstance(array, np.ndarray) and array.dtype.name in _CODES:
+        return _Relabelled(array.view(f"u{array.itemsize}"), {_UNSIGNED: _CODES[array.dtype.name]})
     return array
 
 

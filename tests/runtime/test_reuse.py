@@ -102,7 +102,7 @@ def test_a_call_loads_only_what_it_needs():
         af.jit(softmax)(normal(3, 4))
         print(*sys.modules)
     """).split()
-    assert not {"ray", "optuna", "sqlalchemy", "torch", "cupy", "scipy", "flask"}.intersection(loaded)
+    assert not {"ray", "optuna", "sqlalchemy", "torch", "cupy", "scipy", "flask", "ml_dtypes"}.intersection(loaded)
 
 
 def test_a_graph_function_reads_an_overlapping_tensor_as_it_was():
