@@ -57,7 +57,7 @@ def batch_updates(graph: fx.Graph, updates: Sequence[fx.Node]) -> list[fx.Node]:
             batches[tuple((example(x).device, example(x).dtype) for x in update.all_input_nodes)].append(update)
     joined = set()
     for batch in (batch for batch in batches.values() if len(batch) >= FEWEST):
-        destinations, values = ([update.args[side] for update in batch] for side in (0, 1))
+        destinations, values = ([update.all_input_nodes[side] for update in batch] for side in (0, 1))
         with graph.inserting_after(batch[-1]):
             graph.call_function(aten._foreach_copy_.default, (destinations, values))
         for update, destination in zip(batch, destinations, strict=True):

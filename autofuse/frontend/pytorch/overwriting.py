@@ -33,7 +33,7 @@ def fold_updates(graph: fx.Graph, clusters: Sequence[Cluster]) -> None:
     # A kernel with a reduction cannot overwrite what it reads, so each of these would take a launch of its own.
     costly = [update for update in updates if _reduces(producers[update.args[1]])]
     for update in [*(update for update in updates if update not in costly), *batch_updates(graph, costly)]:
-        destination, value = update.args[:2]
+        destination, value = update.all_input_nodes
         producer = producers[value]
         old, new = example(destination), example(value)
         others = (reader for reader in readers_of(destination) if reader is not update and reader.op != "output")
