@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from autofuse.ir.dtypes import DType
-from autofuse.ir.extents import Extent, FloorDiv, Size, at_most, span
+from autofuse.ir.extents import Extent, FloorDiv, Size, at_most, floor_div, span, tidy
 from autofuse.ir.index import Atom, Division, Index, Lookup, Quotient
 
 INT32_MAX = 2**31 - 1
@@ -122,12 +122,14 @@ def condition_text(condition: Index, lookup: Callable[[Lookup], str]) -> str:
 
 def _atom_text(atom: Atom, lookup: Callable[[Lookup], str]) -> str:
     if isinstance(atom, Division):
-        dividend = atom.dividend
-        text = index_text(dividend, lookup)
-        is_nonnegative, is_quotient = at_most(0, dividend.bounds[0]), isinstance(atom, Quotient)
-        return _division(
-            text if dividend.atom else f"({text})", index_magnitude(dividend), is_nonnegative, atom.divisor, is_quotient
-        )
+        dividend, divisor, is_quotient = atom.dividend, atom.divisor, isinstance(atom, Quotient)
+        # Multiples of the divisor lift a dividend that may be negative, as that of a reversed loop is.
+        is_slow = isinstance(divisor, int) and divisor.bit_count() > 1 and not at_most(0, dividend.bounds[0])
+        lift = -floor_div(dividend.bounds[0], divisor) if is_slow else 0
+        dividend += lift * divisor
+        text = index_text(dividend, lookup) if dividend.atom else f"({index_text(dividend, lookup)})"
+        text = _division(text, index_magnitude(dividend), at_most(0, dividend.bounds[0]), divisor, is_quotient)
+        return f"({text} - {extent_text(tidy(lift))})" if is_quotient and is_slow else text
     return lookup(atom) if isinstance(atom, Lookup) else atom.text
 
 

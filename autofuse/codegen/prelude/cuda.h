@@ -40,9 +40,11 @@ template <int Words, int Reach> AF_INLINE void af_realign(uint32_t* to, const ui
 #pragma unroll
   for (int i = 0; i < Words + Reach; i++) words[i] = from[i];
 #pragma unroll
-  for (int step = Reach / 2; step; step /= 2)
+  for (int step = Reach / 2; step; step /= 2) {
+    const uint32_t moves = bytes & 4 * step ? ~0u : 0;  // `?:` between two elements would become an index
 #pragma unroll
-    for (int i = 0; i < Words + step; i++) words[i] = bytes & 4 * step ? words[i + step] : words[i];
+    for (int i = 0; i < Words + step; i++) words[i] = (words[i + step] & moves) | (words[i] & ~moves);
+  }
 #pragma unroll
   for (int i = 0; i < Words; i++) to[i] = ((uint64_t)words[i + 1] << 32 | words[i]) >> 8 * (bytes & 3);
 }

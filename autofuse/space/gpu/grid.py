@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from autofuse.ir.device import LINE, MAX_THREADS, WARP
 from autofuse.ir.index import Var
+from autofuse.ir.signature import MAX_ALIGNMENT
 from autofuse.space.dealer import Dealer, next_power, size
 from autofuse.space.gpu.threads import BLOCKS, resident_blocks
 from autofuse.space.gpu.vectors import Vectors
+from autofuse.space.structure import volume
 
 
 def deal_outer_axes(dealer: Dealer, vectors: Vectors, block: int | None) -> None:
@@ -16,7 +18,7 @@ def deal_outer_axes(dealer: Dealer, vectors: Vectors, block: int | None) -> None
     plenty = size(*dealer.left, *layers.threads, *layers.cluster) / (dealer.device.processors * 1024)
     reused = _reused_loops(dealer)
     block = block or choose.number("threads", BLOCKS, 64 if plenty < 0.25 else 128 if reused else 256)
-    budget = 32 if structure.keeps_columns or layers.nested else 16 if reused else 8
+    budget = 32 if layers.nested or structure.keeps_columns else 16 if reused else 8
     count = choose.number("unroll", (1, 2, 4, 8, 16), min(budget / (vectors.words * size(*layers.unrolled)), plenty, 4))
     held = len(layers.unrolled)
     if across := dealer.among(vectors.across):
@@ -24,7 +26,7 @@ def deal_outer_axes(dealer: Dealer, vectors: Vectors, block: int | None) -> None
         if rest and vectors.staged:  # the staged operand needs whole lines too
             line = LINE // (structure.itemsize * size(*layers.threads[:1]))
             dealer.take(rest, min(max(count, line), size(rest)), layers.unrolled)
-    elif reused and not vectors.staged and not structure.crossing and choose.flag("reuse", True):
+    elif reused and not vectors.staged and not structure.crossing and choose.flag("reuse", _is_far(dealer, reused[0])):
         along = reused[choose.number("reuse_axis", range(3), 0) % len(reused)]
         rest = dealer.take(along, min(count, size(along)), layers.unrolled)
         if rest and not structure.reductions:
@@ -62,7 +64,14 @@ def _reused_loops(dealer: Dealer) -> list[Var]:
     structure = dealer.structure
     slower = [loop for loop in dealer.left if structure.order[0] not in dealer.axes_of(loop)]
     savings = {loop: structure.reuse_along(dealer.axes_of(loop)) for loop in slower}
-    return sorted((loop for loop in slower if savings[loop]), key=lambda loop: -savings[loop])
+    return sorted((loop for loop in reversed(slower) if savings[loop]), key=lambda loop: -savings[loop])
+
+
+def _is_far(dealer: Dealer, loop: Var) -> bool:
+    """Whether a warp still reads unbroken lines if each of its threads takes neighbours along `loop`."""
+    order = dealer.structure.order
+    faster = order[: min(map(order.index, dealer.axes_of(loop)))]
+    return volume(faster) * dealer.structure.itemsize >= WARP * MAX_ALIGNMENT
 
 
 def _rows(dealer: Dealer, vectors: Vectors, loop: Var, block: int) -> int:
