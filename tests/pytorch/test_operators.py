@@ -50,10 +50,12 @@ FUNCTIONAL = """
 NAMES = [*TOP_LEVEL.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())]
 CHOSEN = NAMES if EVERYTHING or EXAMPLES else sorted(random.Random(0).sample(NAMES, SAMPLED_OPERATORS))
 
-# OpInfo has no entry for these, has only random results, or reaches them only on CUDA. The other files test them.
+# OpInfo has no entry for these, has only random results, or reaches them only on CUDA, with dynamic sizes or under
+# another name. The other files test them.
 TESTED_ELSEWHERE = """
-    __lshift__ __rshift__ _fused_rms_norm _fused_rms_norm_backward _weight_norm_interface addmm bernoulli convolution
-    cudnn_batch_norm cudnn_batch_norm_backward mm native_dropout rand rand_like
+    __lshift__ __rshift__ _fused_rms_norm _fused_rms_norm_backward _weight_norm_interface addmm alias bernoulli
+    convolution cudnn_batch_norm cudnn_batch_norm_backward detach mm native_batch_norm native_dropout rand rand_like
+    true_divide
 """
 
 reached = set()

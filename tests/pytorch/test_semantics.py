@@ -182,6 +182,13 @@ def test_float8_casts(device, dtype):
     assert not watcher.left
 
 
+@pytest.mark.parametrize("window", [(3, 2, 1), ((2, 3), (3, 1), (1, 0))])
+def test_max_pooling_breaks_ties_as_eager_does(device, window):
+    x = torch.randint(-2, 2, (2, 3, 7, 8), device=device).float()
+    x = x.masked_fill(x < 0, -torch.inf).contiguous(memory_format=torch.channels_last).requires_grad_()
+    check(lambda x: F.max_pool2d(x, *window), x)
+
+
 def test_negative_padding(device):
     def pads(x):
         return F.pad(x, (-1, 2, 1, -2), value=3.0) + 1, F.pad(x, (-2, -1)).exp(), F.pad(x, (3, -6)) * 2
@@ -206,6 +213,15 @@ def test_dropout(device, dtype):
         assert (kept * (other != 0)).mean().item() == pytest.approx(0.75**2, abs=0.009)
 
 
+def test_uniform_and_bernoulli_draws(device):
+    fused, watcher = compiled(lambda x: (torch.rand(x.shape, device=device), torch.bernoulli(x, 0.3)))
+    uniform, coins = fused(torch.empty(2**16, device=device))
+    levels = torch.linspace(0, 1, 11, device=device)
+    torch.testing.assert_close(uniform.quantile(levels), levels, rtol=0, atol=0.01)
+    assert coins.mean().item() == pytest.approx(0.3, abs=0.01)
+    assert not watcher.left
+
+
 def test_equal_random_calls_draw_different_numbers(device):
     def draws(x):
         return x * (torch.randn_like(x) - torch.randn_like(x)), x * (torch.rand_like(x) - torch.rand_like(x))
@@ -225,7 +241,7 @@ def test_checkpointing_replays_dropout(device):
 
 def test_dynamic_shapes_compile_one_graph(device):
     def block(x, weight):
-        h = F.layer_norm(x, x.shape[-1:], weight) * x.shape[1] ** -0.5
+        h = F.layer_norm(x.true_divide(x.shape[0]).detach() + x, x.shape[-1:], weight) * x.shape[1] ** -0.5
         h = h.reshape(-1, x.shape[-1]).softmax(-1).view(x.shape) + torch.arange(x.shape[1], device=device)[:, None]
         return torch.cat([h[:, 1:], F.pad(h[:, :1], (1, -1))], 1).mean(0), F.max_pool2d(h, 2)
 

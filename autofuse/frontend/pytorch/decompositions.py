@@ -29,7 +29,7 @@ BORROWED = """
     native_batch_norm native_batch_norm_backward cudnn_batch_norm cudnn_batch_norm_backward _native_batch_norm_legit
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _weight_norm_interface
     gelu gelu_backward silu silu_backward mish mish_backward elu elu_backward celu leaky_relu leaky_relu_backward
-    hardtanh hardtanh_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardshrink softshrink
+    hardtanh hardtanh_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward
     softplus softplus_backward threshold threshold_backward sigmoid_backward tanh_backward glu glu_backward
     log_sigmoid_forward log_sigmoid_backward _prelu_kernel _prelu_kernel_backward logit logit_backward
     nll_loss_forward nll_loss2d_forward mse_loss mse_loss_backward huber_loss huber_loss_backward smooth_l1_loss
