@@ -72,7 +72,7 @@ class Process:
 class Run:
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.options, self.folder, self.started = options, folder, time.perf_counter()
-        self.database = options.db or str(folder / "tuned.db")
+        self.databases = {"default": str(folder / "empty.db"), "tuned": options.db or str(folder / "tuned.db")}
         self.rows: dict[str, dict[str, Any]] = {name: {} for name in options.tasks}
         self.processes = {(name, backend): Process() for backend in BACKENDS for name in options.tasks}
         self.censuses: dict[str, Any] = {}
@@ -94,27 +94,27 @@ class Run:
             pool.map(attempt, jobs)
 
     def compile(self, name: str, backend: str) -> None:
-        arguments = name, backend, str(self.folder / f"{name}_{backend}"), str(self.folder / "empty.db")
+        arguments = name, backend, str(self.folder / f"{name}_{backend}"), self.databases["default"]
         self.rows[name][f"{backend}_cold_s"] = self.processes[name, backend]("first_step_s", *arguments)
         restarted = Process()
         self.rows[name][f"{backend}_warm_s"] = restarted("first_step_s", *arguments)
-        if backend == "autofuse":
+        if backend == "autofuse" and self.options.budget != 0:
             self.censuses[name] = restarted("census")
         restarted.end()
 
     def tune(self, name: str) -> None:
         started, (found, other_us) = time.perf_counter(), self.censuses[name]
         fusions = [(Problem(label, graph_from_json(graph), *rest), calls) for label, graph, *rest, calls in found]
-        outcomes = tune_model(name, fusions, Settings(self.database, "cuda", self.options.budget), other_us)
+        outcomes = tune_model(name, fusions, Settings(self.databases["tuned"], "cuda", self.options.budget), other_us)
         self.rows[name] |= {"fusions": len(outcomes), "tuning_s": time.perf_counter() - started}
         if errors := [outcome.error for outcome in outcomes if outcome.error]:
             raise RuntimeError(errors[0])
 
-    def load_tuned(self, name: str) -> None:
-        self.processes[name, "autofuse"]("use_database", self.database)
+    def load(self, name: str, contender: str) -> None:
+        self.processes[name, "autofuse"]("use_database", self.databases[contender])
 
-    def measure(self, name: str, contender: str) -> None:
-        figures = self.processes[name, "inductor" if contender == "inductor" else "autofuse"]("measure")
+    def measure(self, name: str, function: str, contender: str) -> None:
+        figures = self.processes[name, "inductor" if contender == "inductor" else "autofuse"](function)
         self.rows[name] |= {f"{contender}_{key}": value for key, value in figures.items()}
 
     def check(self, name: str) -> None:
@@ -137,12 +137,15 @@ def main() -> bool:
     with tempfile.TemporaryDirectory(prefix="autofuse-models-", ignore_cleanup_errors=True) as folder:
         run = Run(options, Path(folder))
         run.stage(run.compile, run.processes, options.together)
-        run.stage(run.measure, itertools.product(options.tasks, ["inductor", "default"]))
         if options.budget != 0:
             run.stage(run.tune, each)
-        run.stage(run.load_tuned, each, is_parallel=True)
-        run.stage(run.measure, itertools.product(options.tasks, ["tuned"]))
+        run.stage(run.measure, itertools.product(options.tasks, ["time_steps"], ["default"]))
+        run.stage(run.load, itertools.product(options.tasks, ["tuned"]), is_parallel=True)
+        run.stage(run.measure, itertools.product(options.tasks, ["time_steps"], ["inductor", "tuned"]))
         run.stage(run.check, each)
+        run.stage(run.measure, itertools.product(options.tasks, ["profile_kernels"], ["inductor", "tuned"]))
+        run.stage(run.load, itertools.product(options.tasks, ["default"]), is_parallel=True)
+        run.stage(run.measure, itertools.product(options.tasks, ["profile_kernels"], ["default"]))
     for columns in (STEPS, STARTS):
         table = Table("Task", columns, None, device=device.name, budget=options.budget, together=options.together)
         for name, row in run.rows.items():

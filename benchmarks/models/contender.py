@@ -15,7 +15,7 @@ import autofuse as af
 from benchmarks.models.networks import Task, build
 
 LIBRARY_OPERATORS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::convolution", "aten::_scaled_dot_product")
-ROUNDS, STEPS_PER_ROUND = 3, 5
+ROUNDS, STEPS_PER_ROUND = 5, 5
 
 _task: Task
 _compiled: Callable[..., Any]
@@ -73,20 +73,26 @@ def errors() -> dict[str, float]:
     return found
 
 
-def measure() -> dict[str, Any]:
-    """Needs the GPU alone."""
+def time_steps() -> dict[str, Any]:
+    """Comes before any profile, after which launches in this process stay slower."""
     _steps(2)
     _task.model.zero_grad()
     torch.cuda.reset_peak_memory_stats()
     row: dict[str, Any] = {"step_ms": statistics.median(_steps(STEPS_PER_ROUND) for _ in range(ROUNDS))}
     row["peak_mb"] = torch.cuda.max_memory_allocated() / 1e6
+    _release()
+    return row
+
+
+def profile_kernels() -> dict[str, Any]:
+    _steps(1)
     with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as trace:
         _steps(2)
     everything = _by_name((e.name, e.device_time) for e in trace.events() if e.device_type == DeviceType.CUDA)
     library = _by_name((k.name, k.duration) for e in trace.events() if _is_library(e) for k in e.kernels)
     others = {name: us / 2 for name, us in (everything - library).most_common() if us > 0.1}
     _release()
-    return row | {"library_us": library.total() / 2, "other_us": sum(others.values()), "other_kernels": others}
+    return {"library_us": library.total() / 2, "other_us": sum(others.values()), "other_kernels": others}
 
 
 def _steps(count: int) -> float:

@@ -140,6 +140,14 @@ def test_misaligned_products_are_padded(device, monkeypatch, transposed):
     check(lambda x, w, bias: torch.addmm(bias, x, w.t() if transposed else w), *arguments, left=["mm"])
 
 
+@pytest.mark.parametrize("length", [17, 22, 28, 39])
+def test_a_misaligned_result_is_written_in_pieces(device, monkeypatch, length):
+    monkeypatch.setattr(matmul, "_gains_by_padding", lambda a, b: any(matmul.missing_elements(a, b)))
+    monkeypatch.setattr(matmul, "MIN_PIECE", 1)
+    x, weight = torch.randn(19, 8, device=device), torch.randn(length, 8, device=device)
+    assert not check(F.linear, x, weight, left=["staggered_mm"]).fusions
+
+
 def test_no_cuda_graph_on_the_cpu(capsys):
     x = torch.randn(4, requires_grad=True)
     check(torch.sin, x, cuda_graphs=True, log=True)

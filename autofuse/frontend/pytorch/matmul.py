@@ -1,6 +1,7 @@
-"""Pads large 16-bit matrix products whose rows are misaligned, such as a vocabulary of 50,257.
+"""Aligns large 16-bit matrix products whose rows are misaligned, such as a vocabulary of 50,257.
 
-cuBLAS needs rows of whole 16-byte vectors for its fast kernels. The padding and the slice fuse with their neighbours.
+cuBLAS needs rows of whole 16-byte vectors for its fast kernels. A misaligned operand is padded, and the padding fuses
+with its neighbours. Where only the result is misaligned, it is written in aligned pieces, with no copy.
 """
 
 from __future__ import annotations
@@ -15,6 +16,23 @@ from autofuse.frontend.pytorch.tensors import aten, hint
 VECTOR = 8  # elements
 MIN_INTENSITY = 200  # multiplications for each element moved; below this, the copies cost more than they save
 MIN_WORK = 10**9  # multiplications; below this, the extra launches do
+MIN_PIECE = 128  # rows and columns; a smaller piece of a product does not fill cuBLAS's tiles
+
+
+@torch.library.custom_op("autofuse::staggered_mm", mutates_args=())
+def staggered_mm(a: Tensor, b: Tensor) -> Tensor:
+    """Every eighth row of `a @ b` is misaligned alike, so each such set is aligned from some column on."""
+    length = b.shape[1]
+    product, width = a.new_empty(a.shape[0], length), (length - VECTOR + 1) // VECTOR * VECTOR
+    for ends in (slice(VECTOR), slice(-2 * VECTOR, None)):
+        product[:, ends] = torch.mm(a, b[:, ends])
+    for row in range(VECTOR):
+        first = -row * length % VECTOR
+        torch.mm(a[row::VECTOR], b[:, first : first + width], out=product[row::VECTOR, first : first + width])
+    return product
+
+
+staggered_mm.register_fake(lambda a, b: a.new_empty(a.shape[0], b.shape[1]))
 
 
 def missing_elements(a: Tensor, b: Tensor) -> tuple[int, int, int]:
@@ -51,7 +69,11 @@ def _gains_by_padding(a: Tensor, b: Tensor) -> bool:
 
 
 def _mm(a: Tensor, b: Tensor) -> Any:
-    return padded_product(a, b) if _gains_by_padding(a, b) else NotImplemented
+    if not _gains_by_padding(a, b):
+        return NotImplemented
+    are_operands_aligned = not _by_columns(a) and _by_columns(b) and not missing_elements(a, b)[1]
+    is_large = min(hint(a.shape[0]) // VECTOR, hint(b.shape[1])) >= MIN_PIECE
+    return staggered_mm(a, b) if are_operands_aligned and is_large else padded_product(a, b)
 
 
 def _addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:

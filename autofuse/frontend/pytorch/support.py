@@ -79,7 +79,8 @@ def only_reads(node: fx.Node) -> bool:
 
 def library_work(node: fx.Node) -> str | None:
     """The kind of work, if `node` is one for cuBLAS, cuDNN and their like."""
-    name = node.target._opname if isinstance(node.target, OpOverload) and node.target.namespace == "aten" else ""
+    is_known = getattr(node.target, "namespace", None) in ("aten", "autofuse")
+    name = node.target._opname if is_known and isinstance(node.target, OpOverload) else ""
     return next((kind for mark, kind in _LIBRARY_WORK.items() if name.endswith(mark) or f"{mark}_" in name), None)
 
 
