@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -15,6 +16,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell starts background jobs with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Set before collection, so that imports, wide-scoped fixtures and child processes are covered too.
     private = Path(tempfile.mkdtemp(prefix="autofuse-tests-"))
     config.add_cleanup(lambda: shutil.rmtree(private, ignore_errors=True))

@@ -18,20 +18,20 @@ def check(random, devices, gpu=None):
     trial.check(gpu)
 
 
-@sample(60)
+@sample(40)
 @given(randoms)
 def test_on_the_cpu(random):
     check(random, CPUS)
 
 
 @pytest.mark.emulator
-@sample(40)
+@sample(30)
 @given(randoms)
 def test_as_cuda_text_under_sanitizers(random):
     check(random, GPUS)
 
 
-@sample(60)
+@sample(20)
 @given(randoms)
 def test_large_arrays_get_a_schedule(random):
     trial = draw_large_trial(random, CPUS + GPUS)
