@@ -4,8 +4,8 @@
     python -m benchmarks.choices --db suite.db --budget 0        on a database that benchmarks.gpu filled
 
 Each winner is timed beside the schedules that differ from it in one choice, keep all its loops, and either run
-them in another order or have other `compute_at` steps. (`cache` is `compute_at` for a tensor in memory.) The fastest of
-those is shown.
+them in another order or have other `compute_at` steps. (`cache` is `compute_at` for a tensor in memory.) For each kind
+the table shows the choice that matters most: the one whose best other option is slowest.
 """
 
 import sys
@@ -81,10 +81,13 @@ def measure(case: Case, database: str) -> dict[str, Any]:
         rivals = {change: compiled(other) for change, other in rivals_of(concrete, device, best.choices).items()}
     sets = argument_sets(case)
     row: dict[str, Any] = {"tuned": busy_us(tuned.result(), sets)}
+    times: dict[tuple[str, str], list[tuple[float, str]]] = {}
     for (kind, change), rival in rivals.items():
         with suppress(ScheduleError):
-            if (us := busy_us(rival.result(), sets)) < row.get(kind, float("inf")):
-                row |= {kind: us, f"{kind}_change": change}
+            times.setdefault((kind, change.partition("=")[0]), []).append((busy_us(rival.result(), sets), change))
+    for (kind, _), others in times.items():
+        if others and min(others)[0] > row.get(kind, 0):
+            row[kind], row[f"{kind}_change"] = min(others)
     return row
 
 
