@@ -44,6 +44,11 @@ def _program(concrete: Concrete, device: Device, kernels: tuple[Kernel, ...]) ->
 
 
 def _lower_kernels(concrete: Concrete, kernels: Sequence[Kernel]) -> list[LoopKernel]:
+    written = set(concrete.arrays)
+    for kernel in kernels:
+        assert all(read.buffer in written for read in kernel.accesses if not read.is_write), "kernels are out of order"
+        written.update(write.buffer for write in kernel.writes)
+        written.update(buffer for partial in kernel.partials.values() for buffer in partial.buffers)
     numerics = Numerics(concrete.graph, is_gpu=any(kernel.device.is_gpu for kernel in kernels))
     return [_lower_kernel(f"kernel{number}", kernel, numerics) for number, kernel in enumerate(kernels)]
 

@@ -164,9 +164,8 @@ class Exchange:
         pool = Pool(frame, fold.name, [lanes], parts)
         state = pool.combine(fold.reducer, lambda part: table.entry(slot, part, owner))
         is_writer = mask_of([-lanes.own, *inside(number, results)])
-        return repeated(
-            turn, [*pool.statements, *guarded(is_writer, [Assign(totals.stores(slot, ZERO, owner, state))])]
-        )
+        entered = guarded(is_writer, [Assign(totals.stores(slot, ZERO, owner, state))])
+        return repeated(turn, [*pool.statements, *entered], Mode.UNROLLED if turn.extent <= 8 else Mode.SERIAL)
 
     def _helpers(self, fold: Fold, parts: int) -> int:
         threads = self.frame.threads

@@ -16,6 +16,7 @@ from autofuse.ir.index import ZERO, Index, Var, delinearize
 from autofuse.ir.nest import Mode
 from autofuse.ir.vectors import WORD
 
+MOST_TURNS = 32  # unrolled
 NEAR = 64  # elements: addresses this close share a window
 
 
@@ -31,13 +32,19 @@ def _block_loops(frame: Frame, array: Array, address: Index) -> list[Var]:
 
 
 class _Sweep:
-    """All threads of the block in turn over `count` vectors."""
+    """All threads of the block over `count` vectors: each thread takes a few turns in every lap."""
 
     def __init__(self, frame: Frame, count: int) -> None:
-        threads = frame.threads
-        self.turn = frame.counter("turn", -(-count // threads))
-        self.number = Index.of(self.turn) * threads + Index.of(frame.thread)
+        turns = -(-count // frame.threads)
+        self.turn = frame.counter("turn", min(turns, MOST_TURNS))
+        self._lap = frame.counter("lap", -(-turns // MOST_TURNS))
+        self.number = position_in([self._lap, self.turn, frame.thread])
         self.mask = mask_of(inside(self.number, count))
+
+    def run(self, *phases: list[Statement], held: Sequence[Statement] = ()) -> list[Statement]:
+        """Each lap declares what is `held`, and each phase takes all its turns before the next begins."""
+        turns = [statement for phase in phases for statement in repeated(self.turn, guarded(self.mask, phase))]
+        return repeated(self._lap, [*held, *turns], Mode.SERIAL)
 
 
 def staged_reads(frame: Frame, source: Array, addresses: Sequence[Index]) -> dict[Index, Read]:
@@ -104,17 +111,14 @@ class Window(Stage):
         if width * source.dtype.itemsize < WORD:
             low, high = source.address_range
             element = Read(source, address, mask_of([address - low, -address + high]))
-            return repeated(sweep.turn, guarded(sweep.mask, [Assign([(self.array, place, element)])]))
+            return sweep.run([Assign([(self.array, place, element)])])
         # All loads come before the first store, so that they are in flight together.
         held = Array(
             frame.name(f"{source.name}_moved"), source.dtype, "register", sweep.turn.extent * width, is_packed=True
         )
         slot = Index.of(sweep.turn) * width
-        return [
-            *declared(held),
-            *repeated(sweep.turn, guarded(sweep.mask, load_vector(frame, held, slot, source, address, width))),
-            *repeated(sweep.turn, guarded(sweep.mask, [Transfer(self.array, place, held, slot, width)])),
-        ]
+        load = load_vector(frame, held, slot, source, address, width)
+        return sweep.run(load, [Transfer(self.array, place, held, slot, width)], held=declared(held))
 
     def after(self) -> list[Statement]:
         return [Synchronize("barrier")]
@@ -180,7 +184,7 @@ class StagedStore(Stage):
         ]
         mask = mask_of([*inside(element, self.length), -(self.start + element) + target.address_range[1]])
         copy = whole_or_edge(mask, [lane], moves if width > 1 else scalar, scalar)
-        return guarded(self.is_active, repeated(sweep.turn, copy))
+        return guarded(self.is_active, sweep.run(copy))
 
 
 def _greatest(offset: Index, mask: Mask) -> int:

@@ -194,6 +194,7 @@ class Kernel:
 
     def vectorize(self, loop: Var) -> Kernel:
         self._require_serial("vectorize", loop)
+        self._require_no_prefetch("vectorize", loop)
         nest = self.nest.marked(loop, Mode.VECTOR)
         lanes = nest.count(Mode.VECTOR)
         if not isinstance(lanes, int) or lanes > MAX_LANES:
@@ -314,8 +315,11 @@ class Kernel:
             self._require_serial(action, loop)
             if any(loop in group for group in pinned):
                 raise ScheduleError(f"cannot {action} {loop}: it indexes partial results. Do that before rfactor.")
-            if any(loop == ahead for ahead, _ in self.prefetched.values()):
-                raise ScheduleError(f"cannot {action} {loop}: a prefetch runs ahead along it. Do that before prefetch.")
+            self._require_no_prefetch(action, loop)
+
+    def _require_no_prefetch(self, action: str, loop: Var) -> None:
+        if any(loop == ahead for ahead, _ in self.prefetched.values()):
+            raise ScheduleError(f"cannot {action} {loop}: a prefetch runs ahead along it. Do that before prefetch.")
 
     def _with(self, nest: Nest, successors: Mapping[Var | None, Var] | None = None) -> Kernel:
         positions = {name: (successors or {}).get(loop, loop) for name, loop in self.positions.items()}

@@ -8,7 +8,7 @@ from autofuse.ir.buffers import Buffer, Stored, Write, memory_orders
 from autofuse.ir.domain import Domain
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import Size, greatest, product
-from autofuse.ir.graph import Elementwise, Node, Reduce, nodes_of
+from autofuse.ir.graph import Elementwise, Node, Reduce, nodes_of, postorder
 from autofuse.ir.index import Var
 from autofuse.ir.nodes import Nodes
 from autofuse.ir.ops import CAST
@@ -75,13 +75,17 @@ def _scratch(name: str, node: Node, dtype: DType, examples: Examples) -> Write:
 def _grouped(writes: Sequence[Write]) -> list[list[Write]]:
     """Results share a kernel if they are ready at the same time and the axes of one cover the other's."""
     domain = Domain(writes)
+    nodes = {write: nodes_of([write.node]) for write in writes}
+    writers = {write.buffer: write for write in writes if write.buffer.role != "input"}
+
+    def producers(write: Write) -> list[Write]:
+        return [writers[node.buffer] for node in nodes[write] if isinstance(node, Stored) and node.buffer in writers]
+
     levels: dict[Buffer, int] = {}
     spans: dict[Write, frozenset[Var]] = {}
-    for write in writes:  # producers come first
-        nodes = nodes_of([write.node])
-        sources = [node.buffer for node in nodes if isinstance(node, Stored) and node.buffer.role != "input"]
-        levels[write.buffer] = max((levels.get(source, -1) + 1 for source in sources), default=0)
-        folded = (domain.reductions[node.fold].reduced for node in nodes if isinstance(node, Reduce))
+    for write in postorder(writes, producers):
+        levels[write.buffer] = max((levels[producer.buffer] + 1 for producer in producers(write)), default=0)
+        folded = (domain.reductions[node.fold].reduced for node in nodes[write] if isinstance(node, Reduce))
         spans[write] = variables_of(domain.homes[write.buffer]).union(*folded)
     last = max(levels.values(), default=0)
     levels |= {write.buffer: last for write in writes if write.buffer.role == "input"}

@@ -35,7 +35,7 @@ COUPLED = (
 # Only lowering finds out whether a tile can be staged, and fits in shared memory. These defaults ask for less and less.
 _UNSTAGED: Choices = {"ragged": "narrow", "transpose_in_shared": False}
 _SMALL: Choices = {"threads": 128, "cluster": 1, "line": 32, "unroll": 1, "nested_unroll": 1, "one_pass": False}
-_PLAIN: Choices = {"vector": 1, "slots": 1, "divide": False}
+_PLAIN: Choices = {"vector": 1, "slots": 1, "hold": False, "divide": False}
 RETREATS: list[Choices] = [{}, _UNSTAGED, {**_UNSTAGED, **_SMALL}, {**_UNSTAGED, **_SMALL, **_PLAIN}]
 
 

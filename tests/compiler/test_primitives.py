@@ -9,6 +9,7 @@ import pytest
 
 from autofuse import ScheduleError
 from autofuse.codegen import loop_nest, lower
+from autofuse.ir.partition import partition
 from autofuse.ir.schedule import PRIMITIVES, Schedule
 from autofuse.space import propose
 from tests.compiler.running import CPU, assert_computes, concrete_for, normal, run, serial, softmax
@@ -150,6 +151,7 @@ REFUSALS = [
     ("s.stream('t3')", "Use compute_at"),
     ("s.prefetch('x0', 'i', 0)", "positive integer"),
     ("s.prefetch('x0', 'i', 1); s.split('i', 2)", "before prefetch"),
+    ("s.split('j', 4); s.prefetch('x0', 'j_i', 1); s.vectorize('j_i')", "before prefetch"),
     ("s.rfactor('t0', 'i')", "It reduces"),
     ("s.rfactor('t3', 'j')", "not a reduction"),
     ("s.rfactor(s.reductions(), 'j', 'global')", "another partial needs it"),
@@ -209,3 +211,16 @@ def test_a_gather_in_the_last_partial_tile():
     arguments = np.asfortranarray(normal(70, 37)), np.arange(74) // 2
     concrete = concrete_for(function, *arguments, unlike=(normal(67, 128), np.arange(256)))
     assert_computes(propose(concrete, CPU).schedule, function, *arguments)
+
+
+def test_producers_run_first_in_whatever_order_a_cut_lists_them():
+    schedule = serial(softmax, normal(4, 8))
+    schedule.store_at(["t0", "t4"], "global")
+    writes = [write for kernel in schedule.kernels for write in kernel.writes]
+    assert partition(writes[::-1], {}) == [[write] for write in writes]
+
+
+def test_one_thread_stages_a_large_tile_in_a_loop():
+    schedule = serial(np.sum, normal(32, 512))
+    schedule.cache("x0", "shared")
+    assert "for lap in serial(128):" in loop_nest(schedule) and "for turn in unrolled(32):" in loop_nest(schedule)
