@@ -43,7 +43,7 @@ def factor_of(path):
             "shop/tuning/b.py": "TWO = 2",
         },
         {"shop/work.py": f"{HEADER}FACTOR = 3\n{SCALED}", "shop/__init__.py": "from .work import scaled"},
-        {"work.py": "from kernels import scaled", "kernels.py": f"{HEADER}FACTOR = 3\n{SCALED}"},
+        {"work.py": "from my_kernels import scaled", "my_kernels.py": f"{HEADER}FACTOR = 3\n{SCALED}"},
         {"work.py": f"{HEADER}FACTOR = 3\n{SCALED}if __name__ == '__main__':\n    raise SystemExit('ran')\n"},
         {"mes modèles/été 2.v1.py": f"{HEADER}FACTOR = 3\n{SCALED}"},
         {"work.py": f"\ufeff{HEADER}FACTOR = 3  # é\n{SCALED}".replace("\n", "\r\n")},
