@@ -6,6 +6,22 @@ from tests.fuzz.reference import Line
 from tests.fuzz.trials import Trial
 
 RIGHT = {
+    "a cut inside a cut keeps producers first": Trial(
+        Function(
+            (Argument("float64", (3, 96)),),
+            (
+                Line("t0", "sum", "t0 = x0.mean(axis=1, keepdims=True)"),
+                Line("t1", "arithmetic", "t1 = x0 - t0"),
+                Line("t2", "sum", "t2 = t1.mean(axis=0, keepdims=True)"),
+                Line("t3", "variance", "t3 = t1.var(axis=0, keepdims=True)"),
+                Line("t4", "move", "t4 = t3.reshape(1, 8, -1)"),
+                Line("t5", "move", "t5 = t1.reshape(3, -1, 32)"),
+            ),
+            ("t4", "t5", "t2"),
+        ),
+        "small gpu",
+        choices={},
+    ),
     "an index in a masked lane is not checked": Trial(
         Function(
             (Argument("int32", (5, 5)), Argument("int64", (21, 5), below=5)),
