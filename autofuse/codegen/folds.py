@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import cast
 
 from autofuse.codegen.frame import Frame
 from autofuse.codegen.loops import (
@@ -19,17 +20,16 @@ from autofuse.codegen.loops import (
     do,
     guarded,
 )
-from autofuse.codegen.stages import Stage, declared, hoisted
+from autofuse.codegen.stages import Stage, Tile, declared, hoisted
 from autofuse.ir.conditions import Mask
 from autofuse.ir.domain import Reduction
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import at_most, greatest, product
-from autofuse.ir.index import ZERO, Index, Var, delinearize
+from autofuse.ir.index import ZERO, Index, Var
 from autofuse.ir.nest import Mode
 from autofuse.ir.reducers import REDUCERS, Reducer, Term
 
 State = tuple[Value, ...]
-WIDEST_TREE = 64  # partial results
 LONGEST_CHAIN = 256  # additions in a row before an accumulator gets more precision
 
 
@@ -162,11 +162,8 @@ def reduce(frame: Frame, reduction: Reduction, state: State) -> State:
             wide = fold(reducer, tuple(converted(value, DType.FLOAT64) for value in state), mask, chain)
             state = tuple(map(converted, wide, dtypes))
         mask, chain = (), []
-    is_narrow = all(isinstance(loop.extent, int) for loop in last) and at_most(
-        product(loop.extent for loop in last), WIDEST_TREE
-    )
-    if last and chain and is_narrow and frame.serial(last) == frame.vectors(last) and not reducer.in_passes:
-        state, mask, chain = _tree(reducer, Fold(frame, f"{name}_part", reducer, state, mask, chain, ()), last), (), []
+    if last and chain and not frame.is_gpu and len(last) == 1 and frame.vectors(last):
+        (state, chain), mask = _halved(frame, reducer, fold(reducer, state, mask, chain), *last), ()
     elif last:
         state, mask, chain = fold(reducer, state, mask, chain), (), last
     if chain or across:
@@ -176,13 +173,14 @@ def reduce(frame: Frame, reduction: Reduction, state: State) -> State:
     return tuple(map(converted, state, dtypes))
 
 
-def _tree(reducer: Reducer, partials: Fold, loops: Sequence[Var]) -> State:
-    """Combines the partial results along `loops` in pairs, so that no step waits for a long chain of others."""
-    sizes = [loop.extent for loop in loops]
-    states: list[State] = []
-    for number in range(greatest(product(sizes))):
-        place = dict(zip(loops, delinearize(Index.of(number), sizes), strict=True))
-        states.append(tuple(Read(array, slot.substitute(place)) for array, slot in partials.places))
-    while len(states) > 1:
-        states = [*states[2:], reducer.combine(do, *states[:2])]
-    return states[0]
+def _halved(frame: Frame, reducer: Reducer, state: State, lanes: Var) -> tuple[State, list[Var]]:
+    """Combines one half of the lanes with the other, as vectors, while it can. Returns the loop that is left, if any."""
+    while lanes.extent % 2 == 0 and all(isinstance(value, Read) and lanes in value.index.variables for value in state):
+        reads, half = cast(tuple[Read, ...], state), frame.stand_in(lanes, "half", lanes.extent // 2)
+        low, high = (
+            tuple(Read(read.array, read.index.substitute({lanes: Index.of(half) + start})) for read in reads)
+            for start in (0, half.extent)
+        )
+        combined = reducer.combine(do, low, high)
+        state, lanes = tuple(Tile(frame, "halved", v, frame.vectors(v.variables)).result for v in combined), half
+    return state, [lanes] if lanes.extent != 1 else []

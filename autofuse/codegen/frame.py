@@ -74,11 +74,11 @@ class Frame:
     def counter(self, stem: str, extent: Extent) -> Var:
         return Var(self.name(stem), extent)
 
-    def widened(self, loop: Var, halo: int) -> Var:
-        """A longer stand-in for `loop`, in the same place."""
-        wider = self.counter(f"{loop.name}_halo", product([loop.extent + halo]))
-        self.modes[wider], self.places[wider] = self.modes[loop], self.places[loop]
-        return wider
+    def stand_in(self, loop: Var, stem: str, extent: Extent) -> Var:
+        """A loop of another extent, in the place of `loop`."""
+        other = self.counter(stem, extent)
+        self.modes[other], self.places[other] = self.modes[loop], self.places[loop]
+        return other
 
     def array_of(self, buffer: Buffer) -> Array:
         if buffer not in self._globals:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from autofuse.codegen.frame import Frame
+from autofuse.ir.extents import tidy
 from autofuse.ir.index import Index, Var
 from autofuse.ir.uses import Point, variables_of
 
@@ -36,7 +37,7 @@ def share_tiles(frame: Frame, points: Sequence[Point], own: Collection[Var]) -> 
         tile, wider = list(group[0]), {}
         for axis, column in enumerate(offsets):
             if (halo := max(column) - min(column)) and (loop := _unit_loop(key, axis, own)):
-                wider[axis] = (frame.widened(loop, halo), loop)
+                wider[axis] = (frame.stand_in(loop, f"{loop.name}_halo", tidy(loop.extent + halo)), loop)
                 tile[axis] = key[axis].substitute({loop: Index.of(wider[axis][0])}) + min(column)
         for point in group:
             shifts = {

@@ -10,7 +10,6 @@ from autofuse.ir.buffers import Buffer
 from autofuse.ir.conditions import NEVER, Mask
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import Extent
-from autofuse.ir.graph import postorder
 from autofuse.ir.index import Index, Lookup, Var
 from autofuse.ir.nest import Mode
 from autofuse.ir.ops import OPS
@@ -94,7 +93,7 @@ class Convert(Value):
 
 
 class Read(Value):
-    """An element of `array`; zero, with no access, where `mask` fails."""
+    """An element of `array`; where `mask` fails, any value, and no access outside the array."""
 
     def __init__(self, array: Array, index: Index, mask: Mask = ()) -> None:
         super().__init__(array.dtype.compute, indices=[index, *mask])
@@ -273,12 +272,6 @@ def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
             yield from walk(statement.body)
         if isinstance(statement, If):
             yield from walk(statement.otherwise)
-
-
-def values_in(statements: Iterable[Statement]) -> list[Value]:
-    """Everything that the assignments among `statements` compute."""
-    stored = (value for part in statements if isinstance(part, Assign) for _, _, value in part.stores)
-    return postorder(stored, lambda value: value.children)
 
 
 @dataclass

@@ -33,7 +33,6 @@ from autofuse.codegen.loops import (
     Synchronize,
     Transfer,
     Value,
-    values_in,
     walk,
 )
 from autofuse.codegen.spelling import extent_text, integer_type, magnitude, storage_type, to_storage, value_type
@@ -143,9 +142,7 @@ class Printer:
         elif unrolled:
             self.line(f"#pragma GCC unroll {extent}")
         elif statement.mode is Mode.VECTOR and _is_simd(statement):
-            # Only an edge still has masked accesses. It stays scalar, because GCC 12 gets masked gathers wrong.
-            is_edge = any(self._undecided(mask) for mask in _access_masks(statement))
-            self.line("#pragma omp simd simdlen(1)" if is_edge else "#pragma omp simd")
+            self.line("#pragma omp simd")
         with self.block(f"for ({kind} {loop} = 0; {loop} < {stop}; {loop}++)"):
             self.statements(statement.body)
         self._known, self._unrolled = known, outside
@@ -160,6 +157,8 @@ class Printer:
             | dict.fromkeys(statement.excluded, False)
         )
         with self.block(f"if ({test})"):
+            if not self.is_gpu:
+                self.line("af_stay_a_branch();")
             self.statements(statement.body)
         self._known = outside
         if statement.otherwise:
@@ -194,15 +193,12 @@ class Printer:
         return self._address(array, index * array.dtype.itemsize // WORD)
 
     def _mask(self, mask: Mask) -> str:
-        undecided = self._undecided(mask)
-        return "false" if undecided is None else " && ".join(map(self._test, undecided)) or "true"
-
-    def _undecided(self, mask: Mask) -> list[Index] | None:
-        """The conditions that the enclosing branches leave open; None if they refute one."""
+        """Leaves out what the enclosing branches decide."""
         if any(self._known.get(condition) is False for condition in mask):
-            return None
+            return "false"
         facts = [fact for fact, holds in self._known.items() if holds]
-        return [c for c in mask if not any(c.terms == fact.terms and always(c - fact) for fact in facts)]
+        undecided = (c for c in mask if not any(c.terms == fact.terms and always(c - fact) for fact in facts))
+        return " && ".join(map(self._test, undecided)) or "true"
 
     def _test(self, condition: Index) -> str:
         """Names the unrolled iterations that are proved to pass, so that the native compiler drops their tests."""
@@ -255,8 +251,10 @@ class Printer:
 
     def _read(self, read: Read) -> str:
         array, index, test = read.array, self.index(read.index), self._mask(read.mask)
-        if not array.is_packed:
-            element = f"{array.name}[{index}]" if test == "true" else f"({test} ? {array.name}[{index}] : 0)"
+        if test != "true":  # element 0 always exists; see af_stay_a_branch
+            element = f"({test} ? {array.name}[{index}] : 0)" if self.is_gpu else f"{array.name}[({index}) & -({test})]"
+        elif not array.is_packed:
+            element = f"{array.name}[{index}]"
         elif array.dtype is DType.BFLOAT16:
             return f"af_lane_bfloat16({array.name}, {index})"
         else:
@@ -280,9 +278,3 @@ def _is_simd(loop: For) -> bool:
     return not any(isinstance(part, For | Declare) for part in parts) and all(
         index.stride(loop.loop) for index in stores
     )
-
-
-def _access_masks(loop: For) -> list[Mask]:
-    parts = list(walk(loop.body))
-    reads = (value for value in values_in(parts) if isinstance(value, Read))
-    return [*(part.mask for part in parts if isinstance(part, If)), *(read.mask for read in reads)]

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from autofuse.codegen.loops import For, Holds, If, Read, Statement, values_in, walk
+from autofuse.codegen.loops import Assign, For, Holds, If, Read, Statement, walk
 from autofuse.ir.conditions import NEVER, always, mask_of, negation, never, over
 from autofuse.ir.extents import greatest
+from autofuse.ir.graph import postorder
 from autofuse.ir.index import Index, Var
 from autofuse.ir.nest import Mode
 
@@ -64,7 +65,8 @@ def _shortened(loop: For, guards: list[Index]) -> Statement:
 def _conditions(loop: For, variables: list[Var]) -> tuple[list[Index], list[Index]]:
     """The guards of statements, which only edges fail, and the conditions of selects and loads."""
     guards = [condition for part in walk(loop.body) if isinstance(part, If) for condition in part.mask]
-    values = values_in(walk(loop.body))
+    stored = [value for part in walk(loop.body) if isinstance(part, Assign) for _, _, value in part.stores]
+    values = postorder(stored, lambda value: value.children)
     masks = [value.mask for value in values if isinstance(value, Holds)]
     masks += [value.mask for value in values if isinstance(value, Read)]
 

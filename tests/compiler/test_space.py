@@ -124,3 +124,12 @@ def test_signed_sums_of_a_few_columns(dtype):
 
     y = np.arange(18, dtype=dtype).reshape(6, 3)
     assert_computes(propose(concrete_for(function, y, unlike=[y[:3]]), CPU).schedule, function, y)
+
+
+def test_conditional_loads_in_short_unrolled_rows():
+    def function(top, column, x):
+        e = np.exp(np.concatenate([x, np.concatenate([top, column])], axis=1))
+        return e / e.sum(axis=1, keepdims=True)
+
+    arguments = normal(1, 1), np.broadcast_to(normal(1, 1, seed=1), (3, 1)), np.asfortranarray(normal(4, 7))
+    assert_computes(propose(concrete_for(function, *arguments), CPU).schedule, function, *arguments)

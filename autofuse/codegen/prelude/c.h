@@ -6,6 +6,9 @@
 
 AF_INLINE void af_prefetch(const void* address) { __builtin_prefetch(address); }
 
+// GCC 12 vectorizes conditional loads wrongly in several ways, so it must never make a guard into a mask.
+AF_INLINE void af_stay_a_branch(void) { __asm__ volatile(""); }
+
 // Given `?:`, a compiler copies the code that follows for each outcome, and then computes every copy in every lane.
 AF_INLINE float af_where_f32(bool condition, float a, float b) {
   const uint32_t mask = -(uint32_t)condition;
