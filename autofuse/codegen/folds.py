@@ -174,7 +174,7 @@ def reduce(frame: Frame, reduction: Reduction, state: State) -> State:
 
 
 def _halved(frame: Frame, reducer: Reducer, state: State, lanes: Var) -> tuple[State, list[Var]]:
-    """Combines one half of the lanes with the other, as vectors, while it can. Returns the loop that is left, if any."""
+    """Combines half of the lanes with the other half, while it can. Also returns the loop that is left, if any."""
     while lanes.extent % 2 == 0 and all(isinstance(value, Read) and lanes in value.index.variables for value in state):
         reads, half = cast(tuple[Read, ...], state), frame.stand_in(lanes, "half", lanes.extent // 2)
         low, high = (

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from autofuse.codegen.loops import Array, LoopKernel
 from autofuse.codegen.printer import Printer
 from autofuse.codegen.program import OPTIONS, Launch, Program
-from autofuse.codegen.spelling import extent_text, integer_type, magnitude, storage_type
+from autofuse.codegen.spelling import extent_text, magnitude, storage_type
 from autofuse.errors import ScheduleError
 from autofuse.ir.buffers import Buffer
 from autofuse.ir.concretize import Concrete
@@ -81,7 +81,8 @@ class _Unit:
             for size in self.concrete.sizes:
                 out.line(f"const {out.counter_type(size.high)} {size} = {size}_word;")
             if self.device.is_gpu:
-                self._thread_numbers(kernel)
+                out.line(f"const {out.counter_type(magnitude(kernel.block.extent))} block = blockIdx.x;")
+                out.line("const int thread = threadIdx.x;")
             for loop, (_, value) in kernel.bound.items():
                 out.line(f"const {out.counter_type(magnitude(loop.extent))} {loop} = {out.index(value)};")
             shared_bytes = self._pointers(kernel)
@@ -122,11 +123,6 @@ class _Unit:
             ("int32_t* __restrict__", "fault"),
             *(("int64_t", f"{size}_word") for size in self.concrete.sizes),
         ]
-
-    def _thread_numbers(self, kernel: LoopKernel) -> None:
-        """The stated ranges let the native compiler drop the guards of all but the last unrolled iteration."""
-        self.out.line(f"const {integer_type(magnitude(kernel.block.extent))} block = blockIdx.x, thread = threadIdx.x;")
-        self.out.line(f"af_assume(threadIdx.x < {kernel.thread.extent});")
 
     def _pointers(self, kernel: LoopKernel) -> int:
         """Declares the scratch and shared arrays, and returns the bytes of shared memory."""

@@ -11,6 +11,7 @@ from autofuse import ScheduleError
 from autofuse.codegen import loop_nest, lower
 from autofuse.ir.partition import partition
 from autofuse.ir.schedule import PRIMITIVES, Schedule
+from autofuse.runtime.compiler import compile_program
 from autofuse.space import propose
 from tests.compiler.running import CPU, assert_computes, concrete_for, normal, run, serial, softmax
 
@@ -224,3 +225,16 @@ def test_one_thread_stages_a_large_tile_in_a_loop():
     schedule = serial(np.sum, normal(32, 512))
     schedule.cache("x0", "shared")
     assert "for lap in serial(128):" in loop_nest(schedule) and "for turn in unrolled(32):" in loop_nest(schedule)
+
+
+def test_nvrtc_survives_a_few_threads_in_long_loops():
+    """NVRTC 13.0 crashes on this kernel if it is told the range of the thread number."""
+    pytest.importorskip("cuda.bindings.nvrtc")
+    schedule = serial(lambda x: np.pad(x, [(4, 0), (4, 0)]), np.zeros((6, 2049), bool)[:, :-1])
+    schedule.cache("y0", "shared")
+    schedule.compute_at("t2", "i")
+    schedule.store_at("t2", "shared")
+    rest, threads = schedule.split("i", 5)
+    schedule.bind(threads, "thread")
+    schedule.bind(schedule.split(rest, 3)[1], "thread")
+    assert compile_program(lower(schedule), schedule.device, cache=False).usage["kernel0"].registers

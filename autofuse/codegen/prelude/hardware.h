@@ -4,7 +4,6 @@ AF_INLINE char* af_shared_memory() {
   extern __shared__ __align__(16) char memory[];
   return memory;
 }
-AF_INLINE void af_assume(bool fact) { __builtin_assume(fact); }
 AF_INLINE void af_barrier() { __syncthreads(); }
 AF_INLINE uint32_t af_shuffle_xor_word(uint32_t word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
 
