@@ -19,8 +19,8 @@ _PORTABLE_CLUSTER = 8
 _ALLOW_LARGER_CLUSTERS = 14  # CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
 
 
-# These two are what `cupy.cuda.driver` and `cupy.cuda.runtime` re-export. Importing them directly spares
-# PyTorch users the half second that the rest of CuPy takes.
+# These two are what `cupy.cuda.driver` and `cupy.cuda.runtime` re-export. They import much faster than the rest
+# of CuPy, which CuPy 14.2 then loads anyway at the first driver call.
 def driver_api() -> Any:
     return import_cuda("cupy_backends.cuda.api.driver")
 

@@ -8,7 +8,7 @@ import pytest
 
 import autofuse as af
 from autofuse.runtime.errors import ArgumentError
-from tests.runtime.functions import Foreign, assert_close, axpy, layer_norm, normal, run_python, softmax, take
+from tests.runtime.functions import Foreign, assert_close, axpy, layer_norm, normal, softmax, take
 
 pytestmark = pytest.mark.gpu
 PAUSE_CYCLES = 400_000_000  # a fifth of a second
@@ -223,12 +223,3 @@ def test_gradients_on_the_gpu():
     torch = WithPyTorch().module
     x = torch.randn(3, 4, dtype=torch.float64, device="cuda", requires_grad=True)
     assert torch.autograd.gradcheck(af.jit(lambda x: softmax(x[::-1]) * np.arange(4.0) ** 2), (x,), nondet_tol=1e-12)
-
-
-def test_a_call_on_tensors_does_not_import_all_of_cupy():
-    WithPyTorch()
-    printed = run_python("""
-        import sys, torch, autofuse as af
-        print(af.jit(lambda x: x.sum())(torch.ones(8, device="cuda")).item(), "cupy" in sys.modules)
-    """)
-    assert printed.split() == ["8.0", "False"]
