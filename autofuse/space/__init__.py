@@ -26,7 +26,7 @@ NEGLIGIBLE = 50  # a kernel that moves this many times fewer bytes than the prog
 MOST_SEEDS = 48
 # Knobs whose best values depend on each other, so that changing one at a time would not find them.
 COUPLED = (
-    ("slots", "threads", "cluster"),
+    ("slots", "threads"),
     ("vector", "line"),
     ("unroll", "waves"),
     ("unroll", "threads"),
@@ -102,7 +102,7 @@ def seeds(concrete: Concrete, device: Device) -> list[dict[str, Choice]]:
         if isinstance(option, bool | str) and option != knob.value
     ]
     for scope, group in product(dict.fromkeys(name.rpartition(".")[0] for name in knobs), COUPLED):
-        names = [f"{scope}.{knob}" for knob in group if f"{scope}.{knob}" in knobs][:2]
+        names = [f"{scope}.{knob}" for knob in group if f"{scope}.{knob}" in knobs]
         found += [
             dict(zip(names, values, strict=True)) for values in product(*(_nearby(knobs[name]) for name in names))
         ]

@@ -5,12 +5,11 @@ from __future__ import annotations
 from autofuse.ir.extents import divides
 from autofuse.ir.index import Var
 from autofuse.ir.kernel import MAX_LANES
-from autofuse.space.cuts import SHORT, needs_all_blocks
 from autofuse.space.dealer import Dealer, size
-from autofuse.space.structure import volume
+from autofuse.space.passes import CACHED, needs_all_blocks
+from autofuse.space.structure import SHORT, volume
 
 TASK = 2**14  # elements that make it worth starting a thread
-CACHED = 2**17  # elements that a second pass still finds in a core's own cache
 TASKS_PER_THREAD = 8
 CHAIN = 128  # steps of a reduction after which its total is set aside, so that rounding errors stay small
 SHUFFLED = 4  # rows this short are interleaved, and the native compiler can take them apart by shuffles

@@ -16,6 +16,7 @@ from autofuse.ir.ops import CAST, RELABEL
 from autofuse.ir.uses import variables_of
 
 MINOR = 16  # an operand this many times smaller than the largest does not decide the loops
+SHORT = 64  # an inner axis that one thread may run through alone
 
 
 def volume(axes: Iterable[Var]) -> int:

@@ -6,9 +6,9 @@ import math
 
 from autofuse.errors import ScheduleError
 from autofuse.ir.device import LINE, MAX_THREADS, REGISTERS, SECTOR, WARP
-from autofuse.space.cuts import needs_all_blocks
 from autofuse.space.dealer import Dealer, next_power, size
 from autofuse.space.gpu.vectors import Vectors
+from autofuse.space.passes import needs_all_blocks
 
 BLOCKS = (64, 128, 256, 512, 1024)
 WORKING_REGISTERS = 40  # what a thread needs beside the data that it holds
@@ -75,39 +75,38 @@ def _spread(dealer: Dealer, vectors: Vectors) -> int:
     is_divided = needs_all_blocks(structure, choose)
     slots = choose.number("slots", (1, 2, 4, 8, 16, 32, 64), _ideal_slots(dealer, vectors, steps, tiles))
     wanted = -(-steps // slots) * lanes
-    block = choose.number(
-        "threads", BLOCKS, 512 if is_divided else _ideal_block(dealer, wanted, tiles, slots * vectors.words)
-    )
-    cluster = 1
+    ideal = 512 if is_divided else _ideal_block(dealer, wanted, tiles, slots * vectors.words)
+    block, cluster = choose.number("threads", BLOCKS, ideal), 1
     if dealer.device.max_cluster > 1 and steps * lanes >= 512 and not is_divided and not vectors.staged:
         needed = wanted / block
         if not structure.reused:  # then a cluster serves only to keep the device busy
             needed = min(steps * lanes / (16 * block), 2 * dealer.device.processors / tiles)
         sizes = [count for count in (1, 2, 4, 8, 16) if count <= dealer.device.max_cluster]
         cluster = choose.number("cluster", sizes, next_power(needed))
-    threads = _in_whole_warps(-(-steps // (slots * cluster)), lanes, block)
-    loops = dealer.take_from(loops, threads, layers.threads)
+    loops = dealer.take_from(loops, _in_whole_warps(-(-steps // (slots * cluster)), lanes, block), layers.threads)
     if longest := max(loops, key=size, default=None):
         dealer.take(longest, min(cluster, next_power(size(longest))), layers.cluster)
+    _hold_or_stream(dealer, vectors, slots, tiles if is_divided else None)
+    return block
+
+
+def _hold_or_stream(dealer: Dealer, vectors: Vectors, slots: int, divided_tiles: int | None) -> None:
+    """A thread holds its share of the reduced axes in registers, or else goes through it a few `slots` at a time."""
+    structure, layers, choose = dealer.structure, dealer.layers, dealer.choose
     loops = dealer.among(structure.spread)
     share = size(*loops)
     room = max((min(REGISTERS // size(*layers.threads), 255) - WORKING_REGISTERS) // vectors.words, 1)
     if structure.crossing or vectors.needs_whole_rows:
         if share > 256 // size(*layers.vectors) and choose.choices:
             raise ScheduleError("a thread cannot hold its share of a row")
-        dealer.take_each(loops, layers.unrolled)
-    elif (
-        share <= room
-        and not is_divided
-        and (share <= max(slots, 16 // vectors.words) or (structure.reused and choose.flag("hold", True)))
-    ):
-        dealer.take_each(loops, layers.unrolled)
-    else:
-        loops = dealer.take_from(loops, min(slots, share, next_power(room + 1) // 2, 8), layers.unrolled)
-        if is_divided and (longest := max(loops, key=size, default=None)):
-            dealer.take(longest, min(size(longest), resident_blocks(dealer) // tiles), layers.parts)
-        dealer.take_each(dealer.among(structure.spread), layers.serial)
-    return block
+        return dealer.take_each(loops, layers.unrolled)
+    is_few = share <= max(slots, 16 // vectors.words)
+    if share <= room and not divided_tiles and (is_few or (structure.reused and choose.flag("hold", True))):
+        return dealer.take_each(loops, layers.unrolled)
+    loops = dealer.take_from(loops, min(slots, share, next_power(room + 1) // 2, 8), layers.unrolled)
+    if divided_tiles and (longest := max(loops, key=size, default=None)):
+        dealer.take(longest, min(size(longest), resident_blocks(dealer) // divided_tiles), layers.parts)
+    dealer.take_each(dealer.among(structure.spread), layers.serial)
 
 
 def _ideal_block(dealer: Dealer, wanted: int, tiles: int, held: int) -> int:

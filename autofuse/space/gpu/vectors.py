@@ -11,9 +11,8 @@ from autofuse.ir.domain import Access
 from autofuse.ir.index import Var
 from autofuse.ir.signature import MAX_ALIGNMENT
 from autofuse.ir.vectors import WORD, run_of
-from autofuse.space.cuts import SHORT
 from autofuse.space.dealer import Dealer, next_power, size
-from autofuse.space.structure import volume
+from autofuse.space.structure import SHORT, volume
 
 WIDTHS = (1, 2, 4, 8, 16)
 WHOLE_ROW = 16  # elements; a thread can take several rows this short as one run of vectors
