@@ -184,9 +184,14 @@ def test_float8_casts(device, dtype):
 
 @pytest.mark.parametrize("window", [(3, 2, 1), ((2, 3), (3, 1), (1, 0))])
 def test_max_pooling_breaks_ties_as_eager_does(device, window):
-    x = torch.randint(-2, 2, (2, 3, 7, 8), device=device).float()
+    """Against the CPU's kernel: CUDA's channels-last one loses the gradient of a window that is all -inf."""
+    x = torch.randint(-2, 2, (2, 3, 7, 8)).float()
     x = x.masked_fill(x < 0, -torch.inf).contiguous(memory_format=torch.channels_last).requires_grad_()
-    check(lambda x: F.max_pool2d(x, *window), x)
+    fused, watcher = compiled(lambda x: F.max_pool2d(x, *window))
+    actual = with_gradients(lambda x: fused(x.to(device)).cpu(), x)
+    assert_agree(actual, with_gradients(lambda x: F.max_pool2d(x, *window), x))
+    assert actual[0].is_contiguous(memory_format=torch.channels_last)
+    assert not watcher.left
 
 
 def test_negative_padding(device):
@@ -249,7 +254,9 @@ def test_dynamic_shapes_compile_one_graph(device):
     for shape in [(3, 5, 8), (4, 7, 12), (6, 9, 34)]:  # PyTorch 2.11 guards on the parity of a pooled axis
         arguments = [torch.randn(size, device=device, requires_grad=True) for size in (shape, shape[-1:])]
         assert_agree(with_gradients(fused, *arguments), with_gradients(block, *arguments))
-    assert (len(watcher.plans), watcher.left) == (2, {})
+    # Dynamo computes `size ** -0.5` in CPU tensors, which a GPU's kernel then takes as a number.
+    on_host = {"it runs on the CPU, in a graph for a GPU"} if device == "cuda" else set()
+    assert (len(watcher.plans), set(watcher.left.values())) == (2, on_host)
 
 
 def test_changing_numbers(device):
