@@ -2,7 +2,6 @@
 // conversions, so that each checks the other.
 
 AF_INLINE char* af_shared_memory() { return (char*)machine::shared_memory(); }
-AF_INLINE void af_assume(bool fact, CALLER) { if (!fact) machine::fail("kernel.cu:%d: an assumed fact is false", line); }
 AF_INLINE void af_barrier(CALLER) { machine::block_barrier(line); }
 AF_INLINE uint32_t af_shuffle_xor_word(uint32_t word, int mask, CALLER) { return __shfl_xor_sync(~0u, word, mask, 32, line); }
 AF_INLINE void af_pin(uint32_t&) {}
