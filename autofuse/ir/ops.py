@@ -26,6 +26,7 @@ class Op:
     result: DType | None = None  # None: the operands' dtype
     jumps: bool = False  # whether a tiny change of a float operand can change the result by a lot
     commutes: bool = False
+    cost: int = 1  # about how many instructions it takes
     formula: Callable[..., Any] | None = None  # the reference, where NumPy has no function of this name
 
     def spelling(self, dtype: DType) -> str | None:
@@ -59,8 +60,8 @@ def _reciprocal_scale(xp: Any, x: Any) -> Any:
     return xp.where(abs(x) < 2.0**-100, 2.0**60, xp.where(abs(x) > 2.0**126, 0.25, 1.0))
 
 
-def _library(name: str, c_name: str = "", arity: int = 1, **traits: Any) -> Op:
-    return Op(name, arity, {"f": _call(f"{c_name or name}{{f}}", arity)}, **traits)
+def _library(name: str, c_name: str = "", arity: int = 1, cost: int = 20, **traits: Any) -> Op:
+    return Op(name, arity, {"f": _call(f"{c_name or name}{{f}}", arity)}, cost=cost, **traits)
 
 
 def _prelude(name: str, arity: int = 1, kinds: str = "f", **traits: Any) -> Op:
@@ -92,7 +93,7 @@ _TABLE = [
     _arithmetic("add", "+", "|"),
     _arithmetic("subtract", "-", None),
     _arithmetic("multiply", "*", "&"),
-    Op("divide", 2, {"f": "{0} / {1}"}),
+    Op("divide", 2, {"f": "{0} / {1}"}, cost=4),
     # The parts of a division. The quick ones are within 2 units in the last place, for normal operands and results.
     _prelude("reciprocal_scale", formula=_reciprocal_scale),
     _prelude("quick_reciprocal", formula=lambda xp, x: 1 / x),
@@ -100,11 +101,11 @@ _TABLE = [
     _prelude("quick_sqrt", formula=lambda xp, x: xp.sqrt(x)),
     _prelude("reciprocal_count", formula=lambda xp, count: 1 / xp.maximum(count, 1)),
     _prelude("refined_quotient", 3, formula=lambda xp, a, b, reciprocal: a / b),
-    _library("fma", arity=3, formula=lambda xp, a, b, c: a * b + c),
-    _prelude("floor_divide", 2, "iuf", jumps=True),
-    _prelude("remainder", 2, "iuf", jumps=True),
-    _prelude("fmod", 2, "iuf", jumps=True),
-    _prelude("power", 2, "iuf"),
+    _library("fma", arity=3, cost=1, formula=lambda xp, a, b, c: a * b + c),
+    _prelude("floor_divide", 2, "iuf", jumps=True, cost=20),
+    _prelude("remainder", 2, "iuf", jumps=True, cost=20),
+    _prelude("fmod", 2, "iuf", jumps=True, cost=20),
+    _prelude("power", 2, "iuf", cost=60),
     Op("negative", 1, {"f": "-{0}", "iu": "-({u}){0}"}),
     Op("absolute", 1, {"f": "fabs{f}({0})", "i": "{0} < 0 ? -({u}){0} : ({u}){0}", "bu": "{0}"}),
     Op(
@@ -118,15 +119,19 @@ _TABLE = [
     _extremum("fmax", ">", "af_fmax_{t}"),
     _extremum("fmin", "<", "af_fmin_{t}"),
     *map(_rounding, ["floor", "ceil", "trunc", "rint"]),
-    *map(_prelude, ["exp", "log", "tanh"]),
-    _prelude("erf", formula=_special("erf")),
-    _prelude("rsqrt", formula=lambda xp, x: 1 / xp.sqrt(x)),
-    *map(_library, ["sqrt", "cbrt", "exp2", "expm1", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh"]),
+    _prelude("exp", cost=4),
+    _prelude("log", cost=20),
+    _prelude("tanh", cost=15),
+    _prelude("erf", cost=20, formula=_special("erf")),
+    _prelude("rsqrt", cost=3, formula=lambda xp, x: 1 / xp.sqrt(x)),
+    _library("sqrt", cost=4),
+    *map(_library, ["cbrt", "exp2", "expm1", "log2", "log10", "log1p", "sinh", "cosh"]),
+    *(_library(name, cost=40) for name in ["sin", "cos", "tan"]),
     *(_library(f"arc{name}", f"a{name}") for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]),
     _library("erfc", formula=_special("erfc")),
     _library("arctan2", "atan2", 2),
     _library("hypot", arity=2),
-    _library("copysign", arity=2),
+    _library("copysign", arity=2, cost=1),
     _library("nextafter", arity=2),
     _prelude("signbit", result=DType.BOOL, jumps=True),
     Op("isnan", 1, {"biuf": "{0} != {0}"}, DType.BOOL),
@@ -149,7 +154,7 @@ _TABLE = [
     _prelude("left_shift", 2, "iu"),
     _prelude("right_shift", 2, "iu"),
     Op("where", 3, {"f": "af_where_{t}({0}, {1}, {2})", "biu": "{0} ? {1} : {2}"}),
-    Op("random_bits", 2, {"i": "af_random_bits({0}, {1})"}, DType.UINT32, formula=_random_bits),
+    Op("random_bits", 2, {"i": "af_random_bits({0}, {1})"}, DType.UINT32, cost=20, formula=_random_bits),
 ]
 
 OPS = {op.name: op for op in _TABLE}

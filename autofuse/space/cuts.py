@@ -14,6 +14,7 @@ from autofuse.space.choices import Chooser
 from autofuse.space.passes import needs_all_blocks, pays_to_merge
 from autofuse.space.segments import segment_ends
 from autofuse.space.structure import MINOR, SHORT, Structure, volume
+from autofuse.space.tables import tables
 
 BUSY_THREADS = 256  # for each multiprocessor
 ROW_IN_BLOCK = 16384  # the most partial results that a block keeps in registers
@@ -22,6 +23,8 @@ ROW_IN_BLOCK = 16384  # the most partial results that a block keeps in registers
 def reshape_graph(schedule: Schedule, number: int, structure: Structure, choose: Chooser) -> Structure | None:
     """The structure by which to schedule the kernel, or None after a step that has replaced the kernel."""
     if (ends := segment_ends(structure.kernel)) and _take_one(schedule, number, [_store(ends)]):
+        return None
+    if (small := tables(structure, choose)) and _take_one(schedule, number, [_store(small)]):
         return None
     if not structure.reductions or not structure.axes:
         return structure

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from autofuse.ir.extents import greatest, product
 from autofuse.ir.graph import Elementwise, Node, Reduce, View, nodes_of
 from autofuse.ir.kernel import Kernel
 from autofuse.ir.ops import RELABEL
+from autofuse.space.structure import element_count
 
 LONGEST = 240  # operations. Memory no longer bounds such a kernel, so a cut costs little.
 REDUCTION = 12  # operations that one is worth
@@ -23,8 +23,8 @@ def segment_ends(kernel: Kernel) -> list[Node]:
     spans = {node: (place, last_use[node]) for place, node in enumerate(nodes) if node.operands and node in last_use}
     changes = [0] * len(nodes)
     for node, (born, dies) in spans.items():
-        changes[born] += greatest(product(node.shape))
-        changes[dies] -= greatest(product(node.shape))
+        changes[born] += element_count(node)
+        changes[dies] -= element_count(node)
     alive = list(accumulate(changes))
     ends: dict[Node, None] = {}
     start = 0

@@ -23,6 +23,10 @@ def volume(axes: Iterable[Var]) -> int:
     return greatest(product(axis.extent for axis in axes))
 
 
+def element_count(node: Node) -> int:
+    return greatest(product(node.shape))
+
+
 class Structure:
     """Blocks divide the `outer` axes among themselves, and one block covers all of the others for its share.
 
@@ -125,7 +129,7 @@ class Structure:
         for node in nodes_of(self.kernel.roots):
             sources[node] = frozenset()
             for operand in node.operands:
-                if _count(node) <= _count(operand):
+                if element_count(node) <= element_count(operand):
                     sources[node] |= sources[operand]
                 else:
                     for reduction in sources[operand]:
@@ -149,11 +153,13 @@ class Structure:
         for node in nodes:
             for operand in node.operands:
                 consumers[operand].add(node)
-        uses, largest = self.kernel.domain.uses, max(map(_count, nodes))
+        uses, largest = self.kernel.domain.uses, max(map(element_count, nodes))
         return [
             node.name
             for node in nodes
-            if isinstance(node, Elementwise) and node.op not in (CAST, RELABEL) and _count(node) * MINOR > largest
+            if isinstance(node, Elementwise)
+            and node.op not in (CAST, RELABEL)
+            and element_count(node) * MINOR > largest
             if len(consumers[node]) > 1
             if any(isinstance(consumer, Reduce) for consumer in consumers[node])
             or len(uses[node]) > max(len(uses[consumer]) for consumer in consumers[node])
@@ -168,7 +174,3 @@ class Structure:
                 saved += access.buffer.dtype.itemsize
             shifts[access.buffer] |= {part.constant for part in moving if all(part.stride(axis) == 1 for axis in axes)}
         return saved + sum(max(len(offsets) - 1, 0) * buffer.dtype.itemsize for buffer, offsets in shifts.items())
-
-
-def _count(node: Node) -> int:
-    return greatest(product(node.shape))

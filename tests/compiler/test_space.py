@@ -100,6 +100,29 @@ def test_a_long_computation_is_cut_into_segments(device):
     assert_computes(schedule, long, x)
 
 
+def turned(x, angle):
+    return x * np.cos(angle) + x[..., ::-1] * np.sin(angle)
+
+
+@both_targets
+@pytest.mark.parametrize("tabulate", [False, True])
+def test_a_broadcast_formula_is_computed_ahead_by_choice(device, tabulate):
+    arguments = normal(20, 6, 16), normal(6, 16)
+    schedule = propose(concrete_for(turned, *arguments), device, {"y0.tabulate": tabulate}).schedule
+    assert len(schedule.kernels) == 1 + tabulate
+    assert_computes(schedule, turned, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("shape", "angles", "kernels"),
+    [((128, 1024, 64), (1024, 64), 2), ((128, 1024, 64), (1024, 1), 1), ((16, 8, 64), (8, 64), 1)],
+    ids=["along the fastest axis", "shared by a vector", "small"],
+)
+def test_a_table_is_the_default_where_it_pays(shape, angles, kernels):
+    concrete = af.jit(turned).schedule(af.spec(shape, "float32"), af.spec(angles, "float32"), target=H100).concrete
+    assert len(propose(concrete, H100).schedule.kernels) == kernels
+
+
 def test_conditions_that_imply_each_other_are_still_tested():
     def function(x):
         return np.gradient(x, axis=1)
