@@ -14,6 +14,7 @@ from torch import Tensor
 from autofuse.frontend.pytorch.tensors import aten, hint
 
 VECTOR = 8  # elements
+END = VECTOR * (VECTOR - 1)  # the most columns that staggering leaves out at either end of a row
 MIN_INTENSITY = 200  # multiplications for each element moved; below this, the copies cost more than they save
 MIN_WORK = 10**9  # multiplications; below this, the extra launches do
 MIN_PIECE = 128  # rows and columns; a smaller piece of a product does not fill cuBLAS's tiles
@@ -21,14 +22,21 @@ MIN_PIECE = 128  # rows and columns; a smaller piece of a product does not fill 
 
 @torch.library.custom_op("autofuse::staggered_mm", mutates_args=())
 def staggered_mm(a: Tensor, b: Tensor) -> Tensor:
-    """Every eighth row of `a @ b` is misaligned alike, so each such set is aligned from some column on."""
-    length = b.shape[1]
-    product, width = a.new_empty(a.shape[0], length), (length - VECTOR + 1) // VECTOR * VECTOR
-    for ends in (slice(VECTOR), slice(-2 * VECTOR, None)):
+    """Every eighth row of `a @ b` is misaligned alike, so one batched product writes each such set from some column on.
+
+    `b` lies by columns. Plain products fill in both ends of the rows, and the rows that make no whole set.
+    """
+    (height, depth), length = a.shape, b.shape[1]
+    product, shift, rows = a.new_empty(height, length), -length % VECTOR, height // VECTOR * VECTOR
+    for ends in (slice(END), slice(-END, None)):
         product[:, ends] = torch.mm(a, b[:, ends])
-    for row in range(VECTOR):
-        first = -row * length % VECTOR
-        torch.mm(a[row::VECTOR], b[:, first : first + width], out=product[row::VECTOR, first : first + width])
+    torch.mm(a[rows:], b, out=product[rows:])
+    width = (length - (VECTOR - 1) * shift) // VECTOR * VECTOR
+    torch.bmm(
+        a[:rows].view(-1, VECTOR, depth).transpose(0, 1),
+        b.as_strided((VECTOR, depth, width), (shift * b.stride(1), *b.stride())),
+        out=product.as_strided((VECTOR, rows // VECTOR, width), (length + shift, VECTOR * length, 1)),
+    )
     return product
 
 
