@@ -75,12 +75,14 @@ def database():
     return op_db
 
 
-def cases(name):
+def cases(name, device):
     """Each variant of the operator with each of its samples."""
     for info in (info for info in database() if info.name == name):
-        for dtype in filter(lambda dtype, info=info: info.supports_dtype(dtype, "cpu"), DTYPES):
-            has_gradient = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
-            for sample in info.sample_inputs("cpu", dtype, requires_grad=has_gradient):
+        for dtype in filter(lambda dtype, info=info: info.supports_dtype(dtype, device), DTYPES):
+            has_gradient = info.supports_autograd and dtype in info.supported_backward_dtypes(device)
+            for sample in info.sample_inputs(device, dtype, requires_grad=has_gradient):
+                if name == "__rmod__" and not dtype.is_floating_point:  # eager CUDA's x % 0 is undefined
+                    sample.input.masked_fill_(sample.input == 0, 1)
                 if is_traceable(name, sample):
                     yield info, dtype, sample
 
@@ -132,9 +134,8 @@ def compare(info, dtype, sample):
 
 
 @pytest.mark.parametrize("name", CHOSEN)
-def test_operator_agrees_with_eager(name):
-    torch.manual_seed(0)
-    samples = list(cases(name))
+def test_operator_agrees_with_eager(device, name):
+    samples = list(cases(name, device))
     assert samples
     if not EVERYTHING:
         samples = random.Random(name).sample(samples, min(EXAMPLES or 1, len(samples)))
