@@ -1,8 +1,4 @@
-"""Binaries on disk, in a folder that only their owner can write.
-
-Entries are code that gets loaded, so a folder that others could have filled is not used. The cache only
-saves time: a damaged entry is a miss, and a full or read-only disk is no error.
-"""
+"""Binaries on disk. The cache only saves time: a damaged entry is a miss, and a full or read-only disk is no error."""
 
 from __future__ import annotations
 
@@ -10,28 +6,21 @@ import contextlib
 import hashlib
 import json
 import os
-import stat
 import tempfile
-import warnings
 from collections.abc import Callable
 from dataclasses import astuple
 from pathlib import Path
 
-import platformdirs
-
 from autofuse.runtime.binary import Binary, Usage
+from autofuse.runtime.folders import private_folder
 
 ENTRIES_PER_SHELF = 64
 """Entries are spread over 256 shelves, and each keeps its most recently used."""
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("AUTOFUSE_CACHE") or platformdirs.user_cache_dir("autofuse")).expanduser()
-
-
 def cached(key: str, build: Callable[[], Binary]) -> Binary:
     """The binary stored under `key`, which is built and stored if there is none."""
-    folder = _private_folder()
+    folder = private_folder("binaries")
     if folder is None:
         return build()
     name = hashlib.sha256(key.encode()).hexdigest()
@@ -42,24 +31,6 @@ def cached(key: str, build: Callable[[], Binary]) -> Binary:
         with contextlib.suppress(OSError):
             _write(entry, binary)
     return binary
-
-
-def _private_folder() -> Path | None:
-    folder = cache_folder() / "binaries"
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
-    except OSError:
-        return None
-    if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        warnings.warn(
-            f"autofuse is not caching kernels, because other users can write to {folder}. "
-            "Set AUTOFUSE_CACHE to a folder of your own.",
-            RuntimeWarning,
-            stacklevel=1,
-        )
-        return None
-    return folder
 
 
 def _read(entry: Path) -> Binary | None:

@@ -18,8 +18,8 @@ from unittest import mock
 
 from filelock import FileLock
 
-from autofuse.runtime.binary_cache import cache_folder
 from autofuse.runtime.devices import cuda_available, cuda_device_count
+from autofuse.runtime.folders import cache_folder
 from autofuse.tuner.problem import TuningError
 
 LOOPBACK_ONLY = {

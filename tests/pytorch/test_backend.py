@@ -88,9 +88,10 @@ def test_only_dead_intermediates_are_overwritten(device):
     assert sorted(in_place) == ["add", "exp"]
 
 
-def test_a_second_backward_pass_finds_the_saved_tensors_intact(device):
-    x, w = torch.randn(2, 4, 4, device=device, requires_grad=True)
-    loss = compiled(lambda x, w: ((x @ w).tanh() @ w).sigmoid().sum())[0](x, w)
+@pytest.mark.parametrize("how", [{}, {"dynamic": True}, {"cache": True}], ids=str)
+def test_a_second_backward_pass_finds_the_saved_tensors_intact(device, how):
+    x, w = (torch.randn(4, 4, device=device, requires_grad=True) for _ in range(2))
+    loss = compiled(lambda x, w: ((x @ w).tanh() @ w).sigmoid().sum(), **how)[0](x, w)
     first, second = (torch.autograd.grad(loss, (x, w), retain_graph=True) for _ in range(2))
     assert all(map(torch.equal, first, second))
 
@@ -140,11 +141,11 @@ def test_misaligned_products_are_padded(device, monkeypatch, transposed):
     check(lambda x, w, bias: torch.addmm(bias, x, w.t() if transposed else w), *arguments, left=["mm"])
 
 
-@pytest.mark.parametrize("length", [17, 22, 28, 39])
-def test_a_misaligned_result_is_written_in_pieces(device, monkeypatch, length):
+@pytest.mark.parametrize(("height", "length"), [(19, 129), (16, 134), (23, 140), (8, 151)])
+def test_a_misaligned_result_is_written_in_pieces(device, monkeypatch, height, length):
     monkeypatch.setattr(matmul, "_gains_by_padding", lambda a, b: any(matmul.missing_elements(a, b)))
     monkeypatch.setattr(matmul, "MIN_PIECE", 1)
-    x, weight = torch.randn(19, 8, device=device), torch.randn(length, 8, device=device)
+    x, weight = torch.randn(height, 8, device=device), torch.randn(length, 8, device=device)
     assert not check(F.linear, x, weight, left=["staggered_mm"]).fusions
 
 

@@ -10,7 +10,7 @@ TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, tor
 
 class Watcher(Backend):
     def __init__(self, **options):
-        super().__init__(**options)
+        super().__init__(**{"cache": False, **options})  # some tests change how plans are made
         self.plans = []
 
     def planned(self, kind, result):

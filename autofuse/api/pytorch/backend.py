@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch.fx.graph import _BoxedCodeGen
 
+from autofuse.api.pytorch.plan_cache import Pass, caching
 from autofuse.errors import AutofuseError
 from autofuse.frontend.pytorch.decompositions import decompositions
 from autofuse.frontend.pytorch.plan import Fusion, Plan, plan
@@ -47,11 +47,12 @@ def compile_graph(
 class Backend:
     """A backend for `torch.compile`. Subclasses may watch the plans, or the calls of the fusions."""
 
-    def __init__(self, log: bool = False, cuda_graphs: bool = False) -> None:
+    def __init__(self, log: bool = False, cuda_graphs: bool = False, cache: bool = True) -> None:
         self._log, self._cuda_graphs = log, cuda_graphs
+        self._cache = cache and not cuda_graphs  # capturing needs the traced graph
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        with _no_collection():
+        with _no_collection(), caching(module, inputs, self._bind) if self._cache else contextlib.nullcontext():
             return aot_autograd(**self.stages())(module, inputs)
 
     def stages(self) -> dict[str, Any]:
@@ -62,11 +63,13 @@ class Backend:
 
             capture = CudaGraphs(self._say)
 
-        def compile_pass(kind: str, graph: fx.GraphModule, examples: Sequence[Any]) -> Any:
+        def compile_pass(kind: str, graph: fx.GraphModule, examples: Sequence[Any]) -> Pass:
+            if kind == "forward":
+                _decline_donations()
             wrap = capture.wrapper(kind, graph, examples) if capture else lambda run: run
-            run: Any = functools.partial(wrap(self._compile(kind, graph)))
-            run._boxed_call = True  # it takes a list and empties it, so that saved tensors are freed early
-            return run
+            with _no_collection():
+                result = plan(graph)
+                return Pass(kind, result, wrap(self._bind(kind, result)))
 
         return {
             "inference_compiler": functools.partial(compile_pass, "inference"),
@@ -88,28 +91,18 @@ class Backend:
         if self._log:
             print(f"autofuse: {text}", file=sys.stderr)
 
-    def _compile(self, kind: str, module: fx.GraphModule) -> Callable[[list[Any]], Any]:
+    def _bind(self, kind: str, result: Plan) -> Callable[[list[Any]], Any]:
         """Kernels go on compiling in threads after this returns, while the first step starts PyTorch's libraries."""
         launchers: dict[str, Launcher] = {}
         pool = ThreadPoolExecutor(thread_name_prefix="autofuse-compile")
-
-        def launcher(fusion: Fusion) -> Launcher:
+        for fusion in result.fusions:
             if fusion.key not in launchers:
                 graph = fusion.region.trace(*fusion.examples)
                 prepared = pool.submit(prepare, graph, _signature(fusion), _device_of(fusion))
-                trace = functools.partial(_trace, fusion, graph, prepared)
-                launchers[fusion.key] = _named(self.launcher(fusion, trace))
-            return launchers[fusion.key]
-
-        try:
-            with _no_collection():
-                result = plan(module, launcher)
-        finally:
-            pool.shutdown(wait=False)
+                launchers[fusion.key] = self.launcher(fusion, functools.partial(_trace, fusion, graph, prepared))
+        pool.shutdown(wait=False)
         self.planned(kind, result)
-        result.module.graph.set_codegen(_BoxedCodeGen())
-        result.module.recompile()
-        return result.module.forward
+        return result.function([launchers[fusion.key] for fusion in result.fusions])
 
 
 @contextlib.contextmanager
@@ -124,11 +117,11 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _named(launcher: Launcher) -> Launcher:
-    """FX's generated code calls a function by its name."""
-    named = functools.partial(launcher)
-    named.__dict__.update(__name__="fusion", __module__=__name__)
-    return named
+def _decline_donations() -> None:
+    """No backward pass overwrites a saved tensor. Unless it hears that, AOTAutograd refuses `retain_graph=True`."""
+    context = torch._guards.TracingContext.try_get()
+    if context and context.fw_metadata and (donated := context.fw_metadata.bw_donated_idxs):
+        donated.clear()
 
 
 def _device_of(fusion: Fusion) -> Device:

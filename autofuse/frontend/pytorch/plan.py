@@ -7,12 +7,14 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import fx
 from torch._ops import OpOverload
+from torch.fx.graph import _BoxedCodeGen
 
 from autofuse.frontend.pytorch.batching import batch_casts, convert_together
 from autofuse.frontend.pytorch.cleanup import clean
@@ -57,13 +59,23 @@ class Fusion:
 
 @dataclass(frozen=True)
 class Plan:
-    module: fx.GraphModule
+    """A graph as the text of a function that takes a list and empties it, so that saved tensors are freed early."""
+
+    source: str
+    names: dict[str, Any]  # the function's globals
+    attributes: dict[str, Any]  # the constants and subgraphs that it reads from `self`
     fusions: list[Fusion]
     left: Counter[tuple[str, str]]  # the operators that PyTorch runs, each with the reason
 
+    def function(self, launchers: Sequence[Callable[..., Sequence[torch.Tensor]]]) -> Callable[[list[Any]], Any]:
+        """`launchers` run the fusions, one each."""
+        names, calls = dict(self.names), {_label(number): launch for number, launch in enumerate(launchers)}
+        exec(compile(self.source, "<autofuse plan>", "exec"), names)
+        return partial(names["forward"], SimpleNamespace(**self.attributes, **calls))
 
-def plan(module: fx.GraphModule, launcher: Callable[[Fusion], Callable[..., Sequence[torch.Tensor]]]) -> Plan:
-    """`launcher` gives the function that runs a fusion. `module` is used up."""
+
+def plan(module: fx.GraphModule) -> Plan:
+    """`module` is used up."""
     graph = module.graph
     clean(graph)
     batch_casts(graph)
@@ -74,7 +86,7 @@ def plan(module: fx.GraphModule, launcher: Callable[[Fusion], Callable[..., Sequ
     clusters = [part for whole in find_clusters(graph, set(fused), follows) for part in split_passes(whole)]
     fold_updates(graph, clusters)
 
-    rewritten, fusions = fx.Graph(), []
+    rewritten, fusions = fx.Graph(), list[Fusion]()
     values: dict[fx.Node, fx.Node] = {}
     tasks = in_order(graph, set(fused), clusters, follows)
     recycler = Recycler(tasks)
@@ -85,16 +97,23 @@ def plan(module: fx.GraphModule, launcher: Callable[[Fusion], Callable[..., Sequ
         region, inputs, sizes = extract(task)
         examples = _examples(region, inputs, sizes)
         region = recycler.recycled(task, region, [*inputs, *sizes], examples)
+        _emit(rewritten, _label(len(fusions)), region, [*inputs, *sizes], task.outputs, values)
         fusions.append(_fusion(task, region, examples))
-        _emit(rewritten, launcher(fusions[-1]), region, [*inputs, *sizes], task.outputs, values)
     left = Counter((_name(node), reason) for node in values if (reason := reasons.get(node)) and _does_work(node))
     left.update((str(aten._foreach_copy_.default), BATCHED) for node in values if _is_batch(node))
-    return Plan(fx.GraphModule(module, rewritten), fusions, left)
+    attributes = {str(node.target): getattr(module, str(node.target)) for node in graph.find_nodes(op="get_attr")}
+    rewritten.set_codegen(_BoxedCodeGen())
+    code = rewritten.python_code("self")
+    return Plan(code.src, code.globals, attributes, fusions, left)
+
+
+def _label(number: int) -> str:
+    return f"fusion{number}"
 
 
 def _emit(
     graph: fx.Graph,
-    launch: Callable[..., Any],
+    label: str,
     region: Region,
     operands: Sequence[Any],
     outputs: Sequence[fx.Node],
@@ -105,7 +124,7 @@ def _emit(
     for position, kind in enumerate(region.inputs):
         if is_tensor(operands[position]) and not kind.is_tensor:
             arguments[position] = graph.call_method("item", (arguments[position],))
-    fresh, positions = graph.call_function(launch, tuple(arguments), name="fusion"), itertools.count()
+    fresh, positions = graph.call_module(label, tuple(arguments)), itertools.count()
     for node, result in zip(outputs, region.results, strict=False):
         if result.into is None:
             values[node] = graph.call_function(operator.getitem, (fresh, next(positions)))

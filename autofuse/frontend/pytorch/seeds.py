@@ -7,12 +7,11 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import torch
 from torch import fx
 
 from autofuse.frontend.pytorch.lowering import COSTLY, Call, lowers
-from autofuse.frontend.pytorch.tensors import aten, example, insert
+from autofuse.frontend.pytorch.tensors import TORCH_DTYPES, aten, example, insert
 from autofuse.ir.dtypes import DType
 from autofuse.ir.extents import Extent, product
 from autofuse.ir.graph import Node
@@ -27,7 +26,7 @@ def _needs_more_bits(node: fx.Node) -> str | None:
 @lowers(aten.rand.default, kind=COSTLY, unless=_needs_more_bits)
 def _uniform(call: Call, shape: Sequence[Extent], *, seed: Node, **options: Any) -> Node:
     """Keeps as many bits as the dtype holds exactly, so that no value rounds up to 1."""
-    builder, digits = call.builder, int(ml_dtypes.finfo(call.dtype.numpy).nmant) + 1
+    builder, digits = call.builder, 1 - int(math.log2(torch.finfo(TORCH_DTYPES[call.dtype]).eps))
     bits = builder.apply("random_bits", seed, builder.reshape(builder.iota(product(shape)), shape))
     kept = builder.apply("right_shift", bits, builder.constant(32 - digits, DType.UINT32))
     return call.apply("multiply", kept, math.ldexp(1, -digits))
