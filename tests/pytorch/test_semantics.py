@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from autofuse.frontend.pytorch.plan import IN_PLACE
 from tests.pytorch.watching import Watcher, assert_agree, check, compiled, with_gradients
 
 
@@ -105,6 +106,44 @@ def test_an_update_needs_no_copy(device):
     descend(*expected)
     assert_agree(arguments, list(expected))
     assert not watcher.left
+
+
+@pytest.mark.parametrize(
+    "subscript",
+    [lambda at: (slice(None), at), lambda at: (slice(2), slice(5, 7)), lambda at: (..., 3)],
+    ids=["indices", "slices", "position"],
+)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_small_update_copies_nothing_else(device, subscript, dynamic):
+    def append(cache, at):
+        cache[subscript(at)] = at.sum() * 0.5
+        return cache.sum(1)
+
+    at, caches = torch.tensor([4, 9], device=device), torch.randn(3, 16, 8, device=device).repeat(2, 1, 1, 1)
+    fused, watcher = compiled(append, dynamic=dynamic)
+    assert_agree((fused(caches[0], at), caches[0]), (append(caches[1], at), caches[1]))
+    assert set(watcher.left.values()) == {IN_PLACE}
+
+
+def test_a_later_region_reads_the_values_from_before_an_update(device):
+    def update(cache, at, weight):
+        before = cache * 2
+        cache[at] = 7.0
+        return before + cache @ weight
+
+    cache, others = torch.randn(8, 4, device=device), (torch.tensor([1], device=device), torch.eye(4, device=device))
+    found, wanted = cache.clone(), cache.clone()
+    assert_agree((compiled(update)[0](found, *others), found), (update(wanted, *others), wanted))
+
+
+def test_assigning_to_slices_is_fused(device):
+    def shifted(x):
+        y = torch.zeros_like(x)
+        y[1:, 1:] = x[:-1, :-1]
+        y[:, 0] += x[:, -1]
+        return y
+
+    assert len(check(shifted, torch.randn(5, 6, device=device)).fusions) == 1
 
 
 def test_outputs_alias_as_in_eager(device):

@@ -10,6 +10,7 @@ from torch._prims.rng_prims import run_with_rng_state
 
 from autofuse.frontend.pytorch.one_hot import skip_zeros
 from autofuse.frontend.pytorch.pooling import split_pools
+from autofuse.frontend.pytorch.scatters import close_gaps, drop_whole_slices
 from autofuse.frontend.pytorch.seeds import RANDOM
 from autofuse.frontend.pytorch.sizes import compute_sizes
 from autofuse.frontend.pytorch.support import is_view, mutates, obstacle, only_reads, readers_of, root_of
@@ -29,6 +30,8 @@ def clean(graph: fx.Graph) -> None:
                 node.meta["val"] = draw(*args, **node.kwargs)
     compute_sizes(graph)
     graph.eliminate_dead_code()
+    close_gaps(graph)
+    drop_whole_slices(graph)
     earlier: dict[str, fx.Node] = {}
     for node in itertools.takewhile(lambda node: not mutates(node), graph.nodes):
         if source := _same_view(node) or _needlessly_copied(node) or _computed_before(node, earlier):

@@ -23,6 +23,7 @@ from autofuse.frontend.pytorch.overwriting import Recycler, fold_updates, shape_
 from autofuse.frontend.pytorch.partition import Cluster, find_clusters
 from autofuse.frontend.pytorch.passes import split_passes
 from autofuse.frontend.pytorch.region import Region, extract
+from autofuse.frontend.pytorch.scatters import is_in_place, scatter_in_place
 from autofuse.frontend.pytorch.seeds import draw_seeds
 from autofuse.frontend.pytorch.shortcuts import copy_call
 from autofuse.frontend.pytorch.support import is_view, mutates, obstacle, origin_of
@@ -39,6 +40,7 @@ from autofuse.frontend.pytorch.tensors import (
 
 MAX_NAME_PARTS = 4
 BATCHED = "one launch copies many small tensors"
+IN_PLACE = "it writes a part of a tensor in place"
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ def plan(module: fx.GraphModule) -> Plan:
     """`module` is used up."""
     graph = module.graph
     clean(graph)
+    scatter_in_place(graph)
     batch_casts(graph)
     reasons = _reasons(graph)
     fused = [node for node, reason in reasons.items() if not reason and not is_view(node)]
@@ -144,7 +147,9 @@ def _reasons(graph: fx.Graph) -> dict[fx.Node, str | None]:
     for node in calls:
         has_mutated |= mutates(node)
         reason = "it updates a tensor that others read" if mutates(node) else obstacle(node)
-        if not reason and not is_view(node):
+        if is_in_place(node):
+            reason = IN_PLACE
+        elif not reason and not is_view(node):
             if has_mutated:
                 reason = "it follows an update in place"
             elif has_gpu and not example(node).is_cuda:
@@ -154,7 +159,7 @@ def _reasons(graph: fx.Graph) -> dict[fx.Node, str | None]:
 
 
 def _name(node: fx.Node) -> str:
-    target = node.target
+    target = node.meta.get("original_aten", node.target) if is_in_place(node) else node.target
     return str(target if isinstance(target, torch._ops.OperatorBase) else getattr(target, "__name__", target))
 
 
