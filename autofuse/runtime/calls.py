@@ -68,13 +68,14 @@ def reader_for(values: Sequence[Any]) -> Reader:
 
 def _write_reader(values: Sequence[Any]) -> Reader:
     names = [f"value{position}" for position in range(len(values))]
-    lines, key, words = [], "", ""
+    source, key, words = Source(), "", ""
+    lines = [f"{source.name(PYTORCH.refuse_recording)}()"] if PYTORCH in map(library_of, values) else []
     for name, library in zip(names, map(library_of, values), strict=True):
         if library:
             lines.append(f"{name}_at = {library.ADDRESS.format(name)}")
             key += f"{', '.join(library.KEY).format(name)}, {name}_at % {MAX_ALIGNMENT}, "
         words += f"{name}_at, " if library else f"{name}, "
-    read: Reader = Source().define(f"read({', '.join(names)})", [*lines, f"return ({key}), ({words})"])
+    read: Reader = source.define(f"read({', '.join(names)})", [*lines, f"return ({key}), ({words})"])
     return read
 
 
@@ -98,7 +99,7 @@ def _write_matcher_maker(values: Sequence[Any]) -> Callable[..., Matcher]:
     checks = [f"({fact}) == fact{number}" for number, fact in enumerate(facts + alignments)]
     if tensors:
         notes.append(f"guard = {source.name(PYTORCH.guard)}({tensors})")
-        checks.insert(0, f"guard({tensors})")
+        checks.insert(0, f"guard({tensors}) and not {source.name(PYTORCH.count_modes)}()")
     make: Callable[..., Matcher] = source.define(
         f"make({names})",
         [

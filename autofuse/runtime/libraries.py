@@ -147,8 +147,6 @@ class PyTorch(Library):
 
     def describe(self, array: Any) -> ArrayInfo:
         torch = sys.modules["torch"]
-        if torch.jit.is_tracing():
-            raise ArgumentError("torch.jit.trace cannot record an af.jit function. Use torch.compile.")
         if array.layout != torch.strided or array.is_nested:
             raise ArgumentError("Sparse and nested tensors are not supported. Make the tensor dense first.")
         if array.device.type not in ("cpu", "cuda"):
@@ -164,6 +162,22 @@ class PyTorch(Library):
             raise ArgumentError("A tensor is a lazily negated view. Pass its .resolve_neg().")
         dtype = _supported(str(array.dtype).removeprefix("torch."))
         return ArrayInfo(dtype, tuple(array.shape), array.stride(), array.data_ptr(), on_host=array.is_cpu)
+
+    def refuse_recording(self) -> None:
+        """A recorder of PyTorch's operators sees no launch, and would keep its result as a constant."""
+        torch = sys.modules["torch"]
+        if torch._C._is_tracing():
+            raise ArgumentError("torch.jit.trace cannot record an af.jit function. Use torch.compile.")
+        if torch.utils._python_dispatch.is_in_torch_dispatch_mode():
+            from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+            if get_proxy_mode():
+                raise ArgumentError("make_fx cannot record an af.jit function. Use torch.compile.")
+
+    @property
+    def count_modes(self) -> Any:
+        """A function that tells whether a dispatch mode is active, which a `guard` does not notice."""
+        return sys.modules["torch"]._C._len_torch_dispatch_stack
 
     def gpu(self, array: Any) -> Gpu:
         return None if array.is_cpu else int(array.get_device())

@@ -8,6 +8,7 @@ from autofuse.runtime.errors import ArgumentError, GradientError
 from tests.runtime.functions import axpy, layer_norm, softmax
 
 torch = pytest.importorskip("torch")
+make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 from autofuse.api.pytorch.backend import compile_graph  # noqa: E402
 
 TEMPERATURE = 2.0
@@ -148,9 +149,14 @@ def test_a_tracing_error_arrives_as_itself():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-def test_torchscript_tracing_is_refused():
+@pytest.mark.parametrize(
+    "record",
+    [torch.jit.trace, lambda f, x: make_fx(f)(x), lambda f, x: make_fx(f, pre_dispatch=True)(x)],
+    ids=["torchscript", "make_fx", "pre_dispatch"],
+)
+def test_recorders_are_refused(record):
     function, x = af.jit(softmax), torch.randn(2, 3)
     for _ in range(3):
         function(x)
     with pytest.raises(ArgumentError, match=r"Use torch\.compile"):
-        torch.jit.trace(lambda x: function(x) + x, x)
+        record(lambda x: function(x) + x, x)
