@@ -2,22 +2,20 @@
 
     python -m benchmarks.models                     three models, for training and for inference
     python -m benchmarks.models gpt2_training --budget 20
-    python -m benchmarks.models --together          compile everything at once: quicker, with slower first steps
 
-Every contender compiles in a new process with empty caches, and a second new process restarts on those caches. Steps
-are timed afterwards, one contender at a time.
+The tasks run one after another. Both backends compile side by side, each in a new process with empty caches, and a
+second new process restarts on those caches. autofuse's first process stays untuned, and its second is tuned. Then the
+three take turns at steps.
 """
 
 import argparse
-import copy
-import itertools
-import json
 import os
+import statistics
 import sys
 import tempfile
 import time
-import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -28,7 +26,7 @@ from autofuse.tuner import Problem, Settings, tune_model
 from benchmarks.harness import Table, ratio
 from benchmarks.models import TASKS, call
 
-BACKENDS = ("inductor", "autofuse")
+ROUNDS = 9
 ERROR_MARGIN = 1.5  # over eager PyTorch's own distance from float32
 
 STEPS = {
@@ -70,88 +68,79 @@ class Process:
 
 
 class Run:
-    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
-        self.options, self.folder, self.started = options, folder, time.perf_counter()
-        self.databases = {"default": str(folder / "empty.db"), "tuned": options.db or str(folder / "tuned.db")}
-        self.rows: dict[str, dict[str, Any]] = {name: {} for name in options.tasks}
-        self.processes = {(name, backend): Process() for backend in BACKENDS for name in options.tasks}
-        self.censuses: dict[str, Any] = {}
+    """One task. Its figures gather in `row`."""
 
-    def stage(self, function: Any, jobs: Any, is_parallel: bool = False) -> None:
-        """A job that fails marks its task, and the others go on."""
+    def __init__(self, name: str, options: argparse.Namespace, held: ExitStack) -> None:
+        self.name, self.options, self.held = name, options, held
+        self.folder = Path(held.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        self.row: dict[str, Any] = {}
 
-        def attempt(job: tuple[str, ...]) -> None:
-            try:
-                function(*job)
-            except Exception as error:
-                traceback.print_exc()
-                self.rows[job[0]].setdefault("problem", f"{function.__name__}: {error!r}"[:200])
-            print(f"{time.perf_counter() - self.started:5.1f} s: {function.__name__}", *job, file=sys.stderr)
-            if self.options.json:
-                self.options.json.write_text(json.dumps(copy.deepcopy(self.rows), indent=1) + "\n")
+    def start(self, backend: str, how: str) -> Process:
+        process = Process()
+        self.held.callback(process.end)
+        places = str(self.folder / backend), str(self.folder / "empty.db")
+        self.row[f"{backend}_{how}_s"] = process("first_step_s", self.name, backend, *places)
+        return process
 
-        with ThreadPoolExecutor(len(self.processes) if is_parallel else 1) as pool:
-            pool.map(attempt, jobs)
+    def start_twice(self, backend: str) -> tuple[Process, Process]:
+        return self.start(backend, "cold"), self.start(backend, "warm")
 
-    def compile(self, name: str, backend: str) -> None:
-        arguments = name, backend, str(self.folder / f"{name}_{backend}"), self.databases["default"]
-        self.rows[name][f"{backend}_cold_s"] = self.processes[name, backend]("first_step_s", *arguments)
-        restarted = Process()
-        self.rows[name][f"{backend}_warm_s"] = restarted("first_step_s", *arguments)
-        if backend == "autofuse" and self.options.budget != 0:
-            self.censuses[name] = restarted("census")
-        restarted.end()
-
-    def tune(self, name: str) -> None:
-        started, (found, other_us) = time.perf_counter(), self.censuses[name]
+    def tune(self, process: Process) -> None:
+        """The search runs here, so that one Ray instance serves all tasks."""
+        started, database = time.perf_counter(), self.options.db or str(self.folder / "tuned.db")
+        found, other_us = process("census")
         fusions = [(Problem(label, graph_from_json(graph), *rest), calls) for label, graph, *rest, calls in found]
-        outcomes = tune_model(name, fusions, Settings(self.databases["tuned"], "cuda", self.options.budget), other_us)
-        self.rows[name] |= {"fusions": len(outcomes), "tuning_s": time.perf_counter() - started}
+        outcomes = tune_model(self.name, fusions, Settings(database, "cuda", self.options.budget), other_us)
+        self.row |= {"fusions": len(outcomes), "tuning_s": time.perf_counter() - started}
         if errors := [outcome.error for outcome in outcomes if outcome.error]:
             raise RuntimeError(errors[0])
+        process("use_database", database)
 
-    def load(self, name: str, contender: str) -> None:
-        self.processes[name, "autofuse"]("use_database", self.databases[contender])
+    def measure(self) -> dict[str, Any]:
+        with ThreadPoolExecutor() as pool:
+            (inductor, _), (default, tuned) = pool.map(self.start_twice, ["inductor", "autofuse"])
+        if self.options.budget != 0:
+            self.tune(tuned)
+        contenders = {"inductor": inductor, "default": default, "tuned": tuned}
+        rounds = [{label: process("step_ms") for label, process in contenders.items()} for _ in range(ROUNDS)]
+        for label, process in contenders.items():
+            times = [times[label] for times in rounds]
+            figures = {"step_ms": statistics.median(times), "rounds_ms": times, "peak_mb": process("peak_mb")}
+            figures |= process("profile_kernels")  # last, because launches stay slower after a profile
+            figures |= {} if process is inductor else self.checked(process("errors"))
+            self.row |= {f"{label}_{key}": value for key, value in figures.items()}
+        return self.row
 
-    def measure(self, name: str, function: str, contender: str) -> None:
-        figures = self.processes[name, "inductor" if contender == "inductor" else "autofuse"](function)
-        self.rows[name] |= {f"{contender}_{key}": value for key, value in figures.items()}
-
-    def check(self, name: str) -> None:
-        self.rows[name] |= (errors := self.processes[name, "autofuse"]("errors"))
+    def checked(self, errors: dict[str, float]) -> dict[str, float]:
         if not errors["error"] <= ERROR_MARGIN * errors["eager_error"]:
-            raise AssertionError(f"the results are too far from eager PyTorch's: {errors}")
+            self.row["problem"] = f"the results are too far from eager PyTorch's: {errors}"
+        return errors
+
+
+def measure(name: str, options: argparse.Namespace) -> dict[str, Any]:
+    with ExitStack() as held:
+        return Run(name, options, held).measure()
 
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=TASKS, help=", ".join(TASKS))
     parser.add_argument("--budget", type=float, help="seconds of tuning for each task; 0 skips tuning")
-    parser.add_argument("--together", action="store_true", help="compile all contenders at the same time")
     parser.add_argument("--db", help="keep the tuning database here")
     parser.add_argument("--json", type=Path, help="write every figure here, the time of each kernel included")
     options = parser.parse_args()
     if unknown := set(options.tasks).difference(TASKS):
         parser.error(f"there is no task {unknown.pop()!r}")
-    device, each = detect_device("cuda"), [(name,) for name in options.tasks]
-    with tempfile.TemporaryDirectory(prefix="autofuse-models-", ignore_cleanup_errors=True) as folder:
-        run = Run(options, Path(folder))
-        run.stage(run.compile, run.processes, options.together)
-        if options.budget != 0:
-            run.stage(run.tune, each)
-        run.stage(run.measure, itertools.product(options.tasks, ["time_steps"], ["default"]))
-        run.stage(run.load, itertools.product(options.tasks, ["tuned"]), is_parallel=True)
-        run.stage(run.measure, itertools.product(options.tasks, ["time_steps"], ["inductor", "tuned"]))
-        run.stage(run.check, each)
-        run.stage(run.measure, itertools.product(options.tasks, ["profile_kernels"], ["inductor", "tuned"]))
-        run.stage(run.load, itertools.product(options.tasks, ["default"]), is_parallel=True)
-        run.stage(run.measure, itertools.product(options.tasks, ["profile_kernels"], ["default"]))
-    for columns in (STEPS, STARTS):
-        table = Table("Task", columns, None, device=device.name, budget=options.budget, together=options.together)
-        for name, row in run.rows.items():
-            table.measure(name, row.copy)
-        table.summarize("all", run.rows)
-    return not table.failed
+    facts = {"device": detect_device("cuda").name, "budget": options.budget}
+    steps = Table("Task", STEPS, options.json, **facts)
+    for name in options.tasks:
+        steps.measure(name, measure, name, options)
+    steps.summarize("all", options.tasks)
+    starts = Table("Task", STARTS, None, **facts)
+    for name, row in steps.rows.items():
+        starts.measure(name, row.copy)
+    starts.summarize("all", options.tasks)
+    return not steps.failed
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """One task under one backend, in a process of its own. The driver calls these functions in that process."""
 
+import gc
 import os
-import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -15,7 +15,7 @@ import autofuse as af
 from benchmarks.models.networks import Task, build
 
 LIBRARY_OPERATORS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::convolution", "aten::_scaled_dot_product")
-ROUNDS, STEPS_PER_ROUND = 5, 5
+STEPS_PER_ROUND = 10
 
 _task: Task
 _compiled: Callable[..., Any]
@@ -59,6 +59,7 @@ def use_database(database: str) -> None:
     os.environ["AUTOFUSE_DB"] = database
     database_changed()
     _task.step(_compiled)
+    gc.collect()  # the census's copy of the model
     _release()
 
 
@@ -73,15 +74,16 @@ def errors() -> dict[str, float]:
     return found
 
 
-def time_steps() -> dict[str, Any]:
-    """Comes before any profile, after which launches in this process stay slower."""
+def step_ms() -> float:
     _steps(2)
+    return _steps(STEPS_PER_ROUND)
+
+
+def peak_mb() -> float:
     _task.model.zero_grad()
     torch.cuda.reset_peak_memory_stats()
-    row: dict[str, Any] = {"step_ms": statistics.median(_steps(STEPS_PER_ROUND) for _ in range(ROUNDS))}
-    row["peak_mb"] = torch.cuda.max_memory_allocated() / 1e6
-    _release()
-    return row
+    _steps(1)
+    return torch.cuda.max_memory_allocated() / 1e6
 
 
 def profile_kernels() -> dict[str, Any]:
