@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import lru_cache
 
 from autofuse.codegen.arrange import arrange
 from autofuse.codegen.frame import Frame
@@ -14,8 +12,6 @@ from autofuse.codegen.program import Binding, Program
 from autofuse.codegen.regions import partition_vector_loops
 from autofuse.codegen.scalarize import scalarize
 from autofuse.codegen.unit import assemble
-from autofuse.ir.concretize import Concrete
-from autofuse.ir.device import Device
 from autofuse.ir.kernel import Kernel
 from autofuse.ir.nest import Mode
 from autofuse.ir.schedule import Schedule
@@ -27,7 +23,7 @@ VERSION = 1  # raise it when generated code changes enough to make stored timing
 
 def lower(schedule: Schedule) -> Program:
     """Raises ScheduleError if the schedule asks for more than the device has."""
-    return _program(schedule.concrete, schedule.device, tuple(schedule.kernels))
+    return assemble(schedule.concrete, schedule.device, lower_to_loops(schedule))
 
 
 def loop_nest(schedule: Schedule) -> str:
@@ -35,15 +31,7 @@ def loop_nest(schedule: Schedule) -> str:
 
 
 def lower_to_loops(schedule: Schedule) -> list[LoopKernel]:
-    return _lower_kernels(schedule.concrete, schedule.kernels)
-
-
-@lru_cache(maxsize=4)  # the space lowers a default schedule to be sure of it, just before its caller does
-def _program(concrete: Concrete, device: Device, kernels: tuple[Kernel, ...]) -> Program:
-    return assemble(concrete, device, _lower_kernels(concrete, kernels))
-
-
-def _lower_kernels(concrete: Concrete, kernels: Sequence[Kernel]) -> list[LoopKernel]:
+    concrete, kernels = schedule.concrete, schedule.kernels
     written = set(concrete.arrays)
     for kernel in kernels:
         assert all(read.buffer in written for read in kernel.accesses if not read.is_write), "kernels are out of order"

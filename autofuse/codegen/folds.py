@@ -20,6 +20,7 @@ from autofuse.codegen.loops import (
     do,
     guarded,
 )
+from autofuse.codegen.spelling import INT32_MAX
 from autofuse.codegen.stages import Stage, Tile, declared, hoisted
 from autofuse.ir.conditions import Mask
 from autofuse.ir.domain import Reduction
@@ -116,61 +117,86 @@ class Fold(Stage):
 
 def reduce(frame: Frame, reduction: Reduction, state: State) -> State:
     """The result of `reduction`, or its partial state if a later kernel finishes it."""
-    kernel, node = frame.kernel, reduction.components[0]
-    reducer, name, dtypes = REDUCERS[node.reducer], reduction.name, [value.dtype for value in state]
+    kernel = frame.kernel
     loops = [loop for loop in kernel.nest.loops if loop in frame.modes and kernel.folds(reduction, loop)]
-    last = [loop for loop in frame.serial(loops) if loop in kernel.factored.get(node.fold, ())]
-    chain = [loop for loop in frame.serial(loops) if loop not in last]
-    across = [loop for loop in loops if frame.modes[loop].is_parallel]
-    tile = list(takewhile(lambda loop: frame.modes[loop] is not Mode.SERIAL, reversed(chain)))[::-1]
-    mask = kernel.nest.mask(reduction.reduced)
+    last = [loop for loop in frame.serial(loops) if loop in kernel.factored.get(reduction.components[0].fold, ())]
+    folding = _Folding(frame, reduction, state, [loop for loop in frame.serial(loops) if loop not in last])
+    folding.narrow_position()
+    folding.take_tile_in_passes()
+    folding.shorten_chain()
+    if last:
+        folding.keep_partials(last)
+    return folding.finish(across=[loop for loop in loops if frame.modes[loop].is_parallel])
 
-    def fold(law: Reducer, values: State, where: Mask, along: Sequence[Var], is_pass: bool = False) -> State:
+
+class _Folding:
+    """What is left of one reduction: to combine `state` along the serial loops of `chain`, where `mask` holds."""
+
+    def __init__(self, frame: Frame, reduction: Reduction, state: State, chain: list[Var]) -> None:
+        self.frame, self.name, self.reducer = frame, reduction.name, REDUCERS[reduction.components[0].reducer]
+        self.state, self.chain, self.mask = state, chain, frame.kernel.nest.mask(reduction.reduced)
+        self.dtypes = [value.dtype for value in state]
+
+    def narrow_position(self) -> None:
+        position = self.state[-1]
+        if isinstance(position, IndexValue) and self.reducer.append and greatest(position.index.bounds[1]) < INT32_MAX:
+            self.state = (self.state[0], IndexValue(DType.INT32, position.index))
+
+    def take_tile_in_passes(self) -> None:
+        """Values that are in registers can be read twice, so simple folds do there what a merged law does."""
+        tile = list(takewhile(lambda loop: self.frame.modes[loop] is not Mode.SERIAL, reversed(self.chain)))[::-1]
+
+        def tile_pass(simple: str, term: Term) -> Value:
+            value = term(self.state)
+            if isinstance(value, Number) and simple == "sum" and not self.mask:
+                count = product(loop.extent for loop in tile) * int(value.number)
+                return converted(IndexValue(DType.INT64, Index.of(count)), value.dtype)
+            return self._fold(REDUCERS[simple], (value,), tile, is_pass=True)[0]
+
+        if self.reducer.in_passes and tile:
+            self._advance(self.reducer.in_passes(do, tile_pass), self.chain[: -len(tile)])
+
+    def shorten_chain(self) -> None:
+        """Sums inner loops apart, and gives a loop that is too long by itself more precision."""
+        while self._is_long(chain := self.chain):
+            inner = next((chain[n:] for n in range(1, len(chain)) if not self._is_long(chain[n:])), None)
+            if inner:
+                self._advance(self._fold(self.reducer, self.state, inner, is_pass=True), chain[: -len(inner)])
+            elif self.dtypes[0] is DType.FLOAT64 and self.reducer.name == "sum":
+                total, lost = self._fold(REDUCERS["compensated_sum"], (*self.state, Number(DType.FLOAT64, 0)), chain)
+                self._advance((do("where", do("isfinite", lost), do("add", total, lost), total),), [])
+            else:
+                wide = self._fold(self.reducer, tuple(converted(value, DType.FLOAT64) for value in self.state), chain)
+                self._advance(tuple(map(converted, wide, self.dtypes)), [])
+
+    def keep_partials(self, last: list[Var]) -> None:
+        """Leaves only `last` to fold. A CPU combines its lanes by halves, which stays in vector registers."""
+        frame, state = self.frame, self._fold(self.reducer, self.state, self.chain)
+        is_simd = self.chain and not frame.is_gpu and len(last) == 1 and frame.vectors(last)
+        self._advance(*(_halved(frame, self.reducer, state, *last) if is_simd else (state, last)))
+
+    def finish(self, across: Sequence[Var]) -> State:
+        if self.chain or across:
+            state = Fold(self.frame, self.name, self.reducer, self.state, self.mask, self.chain, across).result
+        else:
+            state = self._fold(self.reducer, self.state, ())
+        return tuple(map(converted, state, self.dtypes))
+
+    def _advance(self, state: State, chain: list[Var]) -> None:
+        """The first fold has applied the mask."""
+        self.state, self.chain, self.mask = state, chain, ()
+
+    def _fold(self, law: Reducer, values: State, along: Sequence[Var], is_pass: bool = False) -> State:
         if not along:
             pairs = zip(values, identity_of(law, values), strict=True)
-            return tuple(do("where", Holds(where), value, nothing) if where else value for value, nothing in pairs)
-        stage = Fold(frame, f"{name}_part", law, values, where, along, ())
+            return tuple(do("where", Holds(self.mask), *pair) for pair in pairs) if self.mask else values
+        stage = Fold(self.frame, f"{self.name}_part", law, values, self.mask, along, ())
         stage.early = is_pass
         return stage.result
 
-    def tile_pass(simple: str, term: Term) -> Value:
-        value = term(state)
-        if isinstance(value, Number) and simple == "sum" and not mask:
-            count = product(loop.extent for loop in tile) * int(value.number)
-            return converted(IndexValue(DType.INT64, Index.of(count)), value.dtype)
-        return fold(REDUCERS[simple], (value,), mask, tile, is_pass=True)[0]
-
-    def is_long(along: Sequence[Var]) -> bool:
+    def _is_long(self, along: Sequence[Var]) -> bool:
         count = greatest(product(loop.extent for loop in along))
-        return reducer.accumulates and dtypes[0].kind == "f" and count > LONGEST_CHAIN
-
-    if (
-        isinstance(position := state[-1], IndexValue)
-        and reducer.append
-        and greatest(position.index.bounds[1]) < 2**31 - 1
-    ):
-        state = (state[0], IndexValue(DType.INT32, position.index))
-    if reducer.in_passes and tile:
-        state, mask, chain = reducer.in_passes(do, tile_pass), (), chain[: -len(tile)]
-    while is_long(chain) and (inner := next((chain[n:] for n in range(1, len(chain)) if not is_long(chain[n:])), [])):
-        state, mask, chain = fold(reducer, state, mask, inner, is_pass=True), (), chain[: -len(inner)]
-    if is_long(chain):
-        if dtypes[0] is DType.FLOAT64 and reducer.name == "sum":
-            total, lost = fold(REDUCERS["compensated_sum"], (*state, Number(DType.FLOAT64, 0)), mask, chain)
-            state = (do("where", do("isfinite", lost), do("add", total, lost), total),)
-        else:
-            wide = fold(reducer, tuple(converted(value, DType.FLOAT64) for value in state), mask, chain)
-            state = tuple(map(converted, wide, dtypes))
-        mask, chain = (), []
-    if last and chain and not frame.is_gpu and len(last) == 1 and frame.vectors(last):
-        (state, chain), mask = _halved(frame, reducer, fold(reducer, state, mask, chain), *last), ()
-    elif last:
-        state, mask, chain = fold(reducer, state, mask, chain), (), last
-    if chain or across:
-        state = Fold(frame, name, reducer, state, mask, chain, across).result
-    else:
-        state = fold(reducer, state, mask, ())
-    return tuple(map(converted, state, dtypes))
+        return self.reducer.accumulates and self.dtypes[0].kind == "f" and count > LONGEST_CHAIN
 
 
 def _halved(frame: Frame, reducer: Reducer, state: State, lanes: Var) -> tuple[State, list[Var]]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, cast
 
 from autofuse.codegen import folds
@@ -58,7 +58,6 @@ class _Scalarizer:
     def __init__(self, frame: Frame, numerics: Numerics) -> None:
         self.frame, self.numerics, self.kernel = frame, numerics, frame.kernel
         self.operands: dict[_Wanted, list[_Wanted]] = {}
-        self.in_loops: dict[Point, Point] = {}
         self.in_axes: dict[Point, Point] = {}
         self.placed: dict[Use, Placed] = {}
         self.staged: dict[Node, dict[Index, Read]] = {}
@@ -91,10 +90,9 @@ class _Scalarizer:
         return [*stages, *self.prefetches]
 
     def _in_loops(self, point: Point) -> Point:
-        if point not in self.in_loops:
-            self.in_loops[point] = tuple(map(self.kernel.nest.at, point))
-            self.in_axes.setdefault(self.in_loops[point], point)
-        return self.in_loops[point]
+        in_loops = tuple(map(self.kernel.nest.at, point))
+        self.in_axes.setdefault(in_loops, point)
+        return in_loops
 
     def _at(self, expression: Callable[[Point], Index], point: Point) -> Index:
         """Goes by way of the axes where it can, so that an index is simplified as a whole."""
@@ -210,8 +208,11 @@ class _Scalarizer:
 
     def _guards_within(self, loops: frozenset[Var]) -> Mask:
         """The guards that mention no other loops. Nothing is kept of an iteration that fails one."""
-        guards = self.kernel.nest.mask(frozenset(self.kernel.domain.axes))
-        return tuple(guard for guard in guards if guard.variables <= loops)
+        return tuple(guard for guard in self._guards if guard.variables <= loops)
+
+    @cached_property
+    def _guards(self) -> Mask:
+        return self.kernel.nest.mask(frozenset(self.kernel.domain.axes))
 
     def _looked_up(self, point: Point) -> Point:
         """`point` with each data-dependent index tied to the value that supplies it."""

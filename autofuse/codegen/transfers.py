@@ -158,10 +158,11 @@ class FetchAhead(Stage):
 
     def body(self) -> list[Statement]:
         low, high = self.array.address_range
-        statements: list[Statement] = []
+        is_ahead, statements = mask_of(self.is_ahead), list[Statement]()
         for address in self.addresses:
-            statements += guarded(mask_of([address - low, -address + high]), [Prefetch(self.array, address)])
-        return guarded(mask_of(self.is_ahead), statements)
+            in_range = tuple(guard for guard in mask_of([address - low, -address + high]) if guard not in is_ahead)
+            statements += guarded(in_range, [Prefetch(self.array, address)])
+        return guarded(is_ahead, statements)
 
 
 class Store(Stage):

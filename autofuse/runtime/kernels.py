@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from weakref import WeakValueDictionary
 
-from autofuse.codegen import lower
+from autofuse.codegen import Program, lower
 from autofuse.ir.schedule import Schedule
 from autofuse.runtime.binary import Binary
 from autofuse.runtime.compiler import compile_program
@@ -21,9 +21,9 @@ _resident: list[Module] = []
 class Compiled:
     """Lowers a schedule at once, which proves it legal. Compiling and loading wait until they are needed."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, program: Program | None = None) -> None:
         self.concrete, self.device, self.schedule = schedule.concrete, schedule.device, schedule
-        self.program = lower(schedule)
+        self.program = program or lower(schedule)
         self._binary: Binary | None = None
         self._modules: dict[Gpu, Module] = {}
 

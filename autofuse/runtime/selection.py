@@ -84,7 +84,7 @@ class Selector:
         first = next(matches, None)
         if first and first.exact:
             try:
-                code = _lower(concretize(graph, signature), device, first.best.steps, Schedule.from_json)
+                code = _lower(concretize(graph, signature), device, first.best.steps, _replay)
                 return Lookup("exact", code, first.best.time_us)
             except Exception as error:  # a record is outside data, and may fail in any way
                 finder().report_damage(error)
@@ -174,16 +174,21 @@ def _nearest(concrete: Concrete, device: Device, matches: Iterable[Match]) -> Lo
 def _transfer(concrete: Concrete, device: Device, best: Best) -> Compiled:
     """A search's choices adapt to another shape. A schedule written by hand has only its steps."""
     if best.choices is None:
-        return _lower(concrete, device, best.steps, Schedule.from_json)
+        return _lower(concrete, device, best.steps, _replay)
     return _lower(concrete, device, best.choices, _propose)
 
 
-def _propose(concrete: Concrete, device: Device, choices: Any) -> Schedule:
-    return propose(concrete, device, choices).schedule
+def _propose(concrete: Concrete, device: Device, choices: Any) -> Compiled:
+    proposal = propose(concrete, device, choices)
+    return Compiled(proposal.schedule, proposal.program)
+
+
+def _replay(concrete: Concrete, device: Device, steps: Any) -> Compiled:
+    return Compiled(Schedule.from_json(concrete, device, steps))
 
 
 def _lower(
-    concrete: Concrete, device: Device, data: Any, build: Callable[[Concrete, Device, Any], Schedule]
+    concrete: Concrete, device: Device, data: Any, build: Callable[[Concrete, Device, Any], Compiled]
 ) -> Compiled:
     key = concrete.traced.key, concrete.signature, tuple(concrete.sizes), device, json.dumps(data), build
-    return _lowered.get(key) or _lowered.keep(key, Compiled(build(concrete, device, data)))
+    return _lowered.get(key) or _lowered.keep(key, build(concrete, device, data))

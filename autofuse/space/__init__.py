@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
-from typing import NamedTuple
 
-from autofuse.codegen import lower
+from autofuse.codegen import Program, lower
 from autofuse.errors import ScheduleError
 from autofuse.ir.buffers import Buffer
 from autofuse.ir.concretize import Concrete
@@ -39,9 +40,15 @@ _PLAIN: Choices = {"vector": 1, "slots": 1, "hold": False, "divide": False}
 RETREATS: list[Choices] = [{}, _UNSTAGED, {**_UNSTAGED, **_SMALL}, {**_UNSTAGED, **_SMALL, **_PLAIN}]
 
 
-class Proposal(NamedTuple):
+@dataclass(frozen=True)
+class Proposal:
     schedule: Schedule
     knobs: dict[str, Knob]
+
+    @cached_property
+    def program(self) -> Program:
+        """Raises ScheduleError if the schedule asks for more than the device has."""
+        return lower(self.schedule)
 
 
 def propose(concrete: Concrete, device: Device, choices: Choices | None = None) -> Proposal:
@@ -54,9 +61,8 @@ def propose(concrete: Concrete, device: Device, choices: Choices | None = None) 
         return _propose(concrete, device, choices, {})
     for defaults in RETREATS[:-1]:
         with suppress(ScheduleError):
-            proposal = _propose(concrete, device, {}, defaults)
-            lower(proposal.schedule)
-            return proposal
+            if (proposal := _propose(concrete, device, {}, defaults)).program:
+                return proposal
     return _propose(concrete, device, {}, RETREATS[-1])
 
 

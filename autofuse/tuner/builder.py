@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from autofuse.codegen import Program, lower
+from autofuse.codegen import Program
 from autofuse.errors import AutofuseError, ScheduleError
 from autofuse.ir.concretize import Concrete, concretize
 from autofuse.ir.device import Device
@@ -79,10 +79,11 @@ def build(job: Job, choices: Choices, steps: Json = None, seen: frozenset[str] =
     """Replays `steps`, or else proposes with `choices`. A program whose digest is in `seen` is not compiled."""
     result = Build(Status.OK, choices=choices)
     try:
-        schedule, knobs = _schedule(job, choices, steps)
+        proposal = _schedule(job, choices, steps)
+        schedule, knobs = proposal.schedule, proposal.knobs
         options = {name: knob.options for name, knob in knobs.items()}
         result = replace(result, knobs=options, choices={name: knob.value for name, knob in knobs.items()})
-        program = lower(schedule)
+        program = proposal.program
         digest = hashlib.sha256(f"{program.body}{program.kernels}".encode()).hexdigest()[:16]
         if digest in seen:
             return replace(result, status=Status.DUPLICATE, digest=digest)

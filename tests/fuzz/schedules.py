@@ -40,7 +40,8 @@ class Draft:
     def turn_knobs(self):
         """The default with some knobs turned. A turn may bring up new knobs, which later turns may reach."""
         self.choices = {}
-        self.schedule, knobs = propose(self.concrete, self.device)
+        default = propose(self.concrete, self.device)
+        self.schedule, knobs = default.schedule, default.knobs
         lower(self.schedule)  # the default is never refused
         for _ in range(self.random.choice([0, 1, 2, 4, 8, 12])):
             if not (names := [name for name, knob in knobs.items() if len(knob.options) > 1]):
@@ -50,7 +51,7 @@ class Draft:
             try:
                 proposal = propose(self.concrete, self.device, self.choices)
                 lower(proposal.schedule)
-                self.schedule, knobs = proposal
+                self.schedule, knobs = proposal.schedule, proposal.knobs
             except ScheduleError:
                 self.choices = before
 
