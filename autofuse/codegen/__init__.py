@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from autofuse.codegen.arrange import arrange
 from autofuse.codegen.frame import Frame
 from autofuse.codegen.loops import LoopKernel

@@ -20,6 +20,7 @@ SPECIALS = [0, 1, np.inf, np.nan, INFO.max, INFO.tiny, INFO.smallest_subnormal, 
 # `a` and `b` are whole matrices, and `c` is a column.
 CLOSE = [
     *(f"{name}(a)" for name in ("np.exp", "np.log", "np.tanh", "np.sqrt", "erf", "expit", "np.expm1", "np.log1p")),
+    *(f"np.{name}({angle})" for name in ("sin", "cos") for angle in ("a", "np.float32(1024) * np.fmod(a, 128)")),
     *(f"a / {divisor}" for divisor in ("b", "c", "3", "1e-20", "np.sqrt(b)", "np.sqrt(c)", "(np.sqrt(b) + 1e-8)")),
     *("1 / a", "1 / np.sqrt(a)", "a / (1 + np.exp(-b))", "a / (abs(b) + 1)", "a / (b * b + 1e-5)", "a**3", "a**0.5"),
 ]

@@ -3,6 +3,8 @@
 #define af_from_float16 af_soft_from_float16
 #define af_to_float16 af_soft_to_float16
 #define af_to_bfloat16 af_soft_to_bfloat16
+#define af_sin_f32 sinf
+#define af_cos_f32 cosf
 
 AF_INLINE void af_prefetch(const void* address) { __builtin_prefetch(address); }
 

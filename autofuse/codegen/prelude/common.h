@@ -63,6 +63,8 @@ AF_INLINE double af_fmax_f64(double a, double b) { return (a > b) | (b != b) ? a
 AF_INLINE double af_fmin_f64(double a, double b) { return (a < b) | (b != b) ? a : b; }
 AF_INLINE double af_exp_f64(double x) { return exp(x); }
 AF_INLINE double af_log_f64(double x) { return log(x); }
+AF_INLINE double af_sin_f64(double x) { return sin(x); }
+AF_INLINE double af_cos_f64(double x) { return cos(x); }
 AF_INLINE double af_tanh_f64(double x) { return tanh(x); }
 AF_INLINE double af_erf_f64(double x) { return erf(x); }
 AF_INLINE double af_rsqrt_f64(double x) { return 1 / sqrt(x); }

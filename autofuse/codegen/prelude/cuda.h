@@ -19,6 +19,21 @@ AF_INLINE float af_exp_f32(float x) {
   return root * root;
 }
 
+// sinf and cosf come with the reduction of huge arguments, which is slow to compile, so a program has one copy of each.
+template <int Quarters> __device__ __noinline__ float af_far_sine(float x) { return Quarters ? cosf(x) : sinf(x); }
+// sin(x + Quarters * pi / 2). pi / 2 comes in three parts, and the polynomials serve up to pi / 4.
+template <int Quarters> AF_INLINE float af_sine(float x) {
+  if (fabsf(x) > 1e5f) return af_far_sine<Quarters>(x);
+  const float shifted = fmaf(x, 0.636619772f, 0x1.8p23f + Quarters), whole = shifted - (0x1.8p23f + Quarters);
+  const float r = fmaf(whole, -5.390303e-15f, fmaf(whole, -7.5497894e-08f, fmaf(whole, -1.5707963f, x))), q = r * r;
+  const float odd = fmaf(fmaf(fmaf(q, -1.95074244e-4f, 8.33210349e-3f), q, -0.166666538f), fmaf(q, r, 0), r);
+  const float even = fmaf(fmaf(fmaf(fmaf(q, 2.44241764e-5f, -1.38872385e-3f), q, 4.16666456e-2f), q, -0.5f), q, 1);
+  const uint32_t quadrant = af_bits_of_float(shifted);
+  return af_float_from_bits(af_bits_of_float(quadrant & 1 ? even : odd) ^ (quadrant & 2) << 30);
+}
+AF_INLINE float af_sin_f32(float x) { return af_sine<0>(x); }
+AF_INLINE float af_cos_f32(float x) { return af_sine<1>(x); }
+
 // Registers hold vectors as 32-bit words. Each of these moves `Bytes` bytes to or from an address aligned to that.
 template <int Bytes> struct __align__(Bytes) AfWords { uint32_t word[Bytes / 4]; };
 template <int Bytes> AF_INLINE void af_load(uint32_t* words, const void* address) {
