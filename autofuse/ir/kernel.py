@@ -156,7 +156,10 @@ class Kernel:
                 f"cannot align {loop} to {name}: its offset changes with {start}, which not every tensor along {loop} "
                 "follows. Use narrower vectors."
             )
-        nest, window = self.nest.shift(loop, self.nest.at(start) % width)
+        offset = self.nest.at(start) % width
+        if loop in offset.variables:
+            raise ScheduleError(f"cannot align {loop} to {name}: an earlier window moves with it. Align only one.")
+        nest, window = self.nest.shift(loop, offset)
         return self._with(nest, {loop: window}), window
 
     def bind(self, loop: Var, mode: Mode) -> Kernel:

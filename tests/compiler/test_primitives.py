@@ -85,6 +85,13 @@ def test_narrow_rows_at_any_offset_are_loaded_as_vectors(dtype):
     np.testing.assert_array_equal(*run(schedule, x), function(x))
 
 
+def test_two_windows_cannot_depend_on_each_other():
+    schedule = serial(lambda x, y: x + y, normal(5, 7), np.asfortranarray(normal(5, 7)))
+    schedule.align("j", "x0", 4)
+    with pytest.raises(ScheduleError, match="an earlier window moves with it"):
+        schedule.align("i", "x1", 4)
+
+
 def every_primitive(s):
     s.separate("y1")
     s.merge_reductions(s.reductions(kernel=1)[1], kernel=1)
