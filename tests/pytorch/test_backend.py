@@ -147,6 +147,8 @@ def test_a_misaligned_result_is_written_in_pieces(device, monkeypatch, height, l
     monkeypatch.setattr(matmul, "MIN_PIECE", 1)
     x, weight = torch.randn(height, 8, device=device), torch.randn(length, 8, device=device)
     assert not check(F.linear, x, weight, left=["staggered_mm"]).fusions
+    torch._dynamo.mark_dynamic(x, 0)
+    check(F.linear, x.requires_grad_(), weight.requires_grad_(), left=["staggered_mm", "mm"])
 
 
 def test_no_cuda_graph_on_the_cpu(capsys):

@@ -20,8 +20,7 @@ MIN_WORK = 10**9  # multiplications; below this, the extra launches do
 MIN_PIECE = 128  # rows and columns; a smaller piece of a product does not fill cuBLAS's tiles
 
 
-@torch.library.custom_op("autofuse::staggered_mm", mutates_args=())
-def staggered_mm(a: Tensor, b: Tensor) -> Tensor:
+def _staggered_mm(a: Tensor, b: Tensor) -> Tensor:
     """Every eighth row of `a @ b` is misaligned alike, so one batched product writes each such set from some column on.
 
     `b` lies by columns. Plain products fill in both ends of the rows, and the rows that make no whole set.
@@ -40,7 +39,10 @@ def staggered_mm(a: Tensor, b: Tensor) -> Tensor:
     return product
 
 
-staggered_mm.register_fake(lambda a, b: a.new_empty(a.shape[0], b.shape[1]))
+# `torch.library.custom_op` would search every module for this file's source, which delays a first step.
+torch.library.define("autofuse::staggered_mm", "(Tensor a, Tensor b) -> Tensor")
+torch.library.impl("autofuse::staggered_mm", "default", _staggered_mm)
+torch.library.impl("autofuse::staggered_mm", "meta", lambda a, b: a.new_empty(a.shape[0], b.shape[1]))
 
 
 def missing_elements(a: Tensor, b: Tensor) -> tuple[int, int, int]:
@@ -81,7 +83,7 @@ def _mm(a: Tensor, b: Tensor) -> Any:
         return NotImplemented
     are_operands_aligned = not _by_columns(a) and _by_columns(b) and not missing_elements(a, b)[1]
     is_large = min(hint(a.shape[0]) // VECTOR, hint(b.shape[1])) >= MIN_PIECE
-    return staggered_mm(a, b) if are_operands_aligned and is_large else padded_product(a, b)
+    return torch.ops.autofuse.staggered_mm(a, b) if are_operands_aligned and is_large else padded_product(a, b)
 
 
 def _addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
