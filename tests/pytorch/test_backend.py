@@ -175,6 +175,20 @@ def test_cuda_graphs(is_training):
 
 
 @pytest.mark.gpu
+def test_a_replayed_graph_appends_to_a_cache():
+    def decode(cache, position, key):
+        cache.index_copy_(0, position, key * 2)
+        return (cache @ key.t()).softmax(0)
+
+    fused = torch.compile(decode, backend=compile_graph, mode="reduce-overhead")
+    found, wanted = (torch.zeros(6, 8, device="cuda") for _ in range(2))
+    torch._dynamo.mark_static_address(found)
+    for step in range(6):
+        arguments = torch.tensor([step], device="cuda"), torch.randn(1, 8, device="cuda")
+        assert_agree((fused(found, *arguments), found), (decode(wanted, *arguments), wanted))
+
+
+@pytest.mark.gpu
 def test_a_replayed_graph_draws_new_numbers():
     fused = torch.compile(lambda x: F.dropout(x, 0.5), backend=compile_graph, options={"cuda_graphs": True})
     x = torch.ones(256, device="cuda")

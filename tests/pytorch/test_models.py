@@ -6,7 +6,7 @@ import dataclasses
 import pytest
 import torch
 
-from autofuse.frontend.pytorch.plan import BATCHED
+from autofuse.frontend.pytorch.plan import BATCHED, IN_PLACE
 from benchmarks.models import TASKS
 from tests.pytorch.watching import Watcher
 
@@ -20,6 +20,16 @@ SCANS_AND_SCATTERS = {"aten.cumsum.default", "aten.embedding_dense_backward.defa
 
 def distances(found, wanted):
     return {name: (torch.dist(found[name].double(), x) / x.norm()).item() for name, x in wanted.items()}
+
+
+def test_decoding_appends_to_a_static_cache_in_place():
+    task, watcher = build("llama_inference", "cpu", is_tiny=True, narrow=None), Watcher()
+    options = {"max_new_tokens": 4, "use_cache": True, "cache_implementation": "static", **task.inputs}
+    wanted = task.model.generate(**options)
+    torch.compiler.reset()
+    task.model.forward = torch.compile(task.model.forward, backend=watcher)
+    assert torch.equal(task.model.generate(**options), wanted)
+    assert {reason for _, reason in watcher.plans[-1].left} - LIBRARY_WORK == {IN_PLACE}
 
 
 @pytest.mark.parametrize("name", TASKS)

@@ -134,15 +134,17 @@ def _is_self_contained(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
 def _key(module: fx.GraphModule, inputs: Sequence[Any]) -> str:
     """Dynamic sizes count with their first values too, which guide the plan's choices."""
     examples = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
-    gpus = sorted({x.device.index for x in inputs if isinstance(x, torch.Tensor) and x.is_cuda})
+    uses_cuda = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    gpus = [torch.cuda.current_device()] if uses_cuda else []  # tracing gives "cuda" this number
+    gpus += sorted({x.device.index for x in inputs if isinstance(x, torch.Tensor) and x.is_cuda})
     facts = (
         (_package_digest(), torch.__version__, torch.version.git_version, sys.version),
         module.code,
         [extract_tensor_metadata(x) if isinstance(x, torch.Tensor) else (x, hint(x)) for x in (*inputs, *examples)],
         [type(x) for x in inputs],
-        [torch.cuda.get_device_name(gpu) for gpu in gpus],
+        [(gpu, torch.cuda.get_device_name(gpu)) for gpu in gpus],
         torch._C._dynamo.guards.GlobalStateGuard().__getstate__(),  # autocast, gradient mode, the default dtype
-        torch._functorch.config.save_config_portable(),
+        (torch._functorch.config.save_config_portable(), torch._inductor.config.unsafe_marked_cacheable_functions),
         # These choose the operators that attention and batch normalization become.
         (_cur_sdpa_kernel_backends(with_priority=True), torch._C._get_math_sdp_allow_fp16_bf16_reduction()),
         (torch.backends.cudnn.enabled, torch.backends.cudnn.deterministic, torch.backends.mkldnn.enabled),
