@@ -24,9 +24,12 @@ def compile_program(program: Program, device: Device, *, cache: bool = True) -> 
         DeviceError: NVRTC is not installed.
     """
     if program.target == "cuda":
-        compiler = f"{nvrtc.identity()} sm_{device.capability}"
         build = partial(nvrtc.compile_cuda, program.source, program.options, device.capability)
     else:
-        compiler = cc.identity()
         build = partial(cc.compile_c, program.source, program.options)
-    return cached("\0".join([compiler, *program.options, program.source]), build) if cache else build()
+    return cached("\0".join([find_compiler(device), *program.options, program.source]), build) if cache else build()
+
+
+def find_compiler(device: Device) -> str:
+    """Loads the native compiler, or raises if there is none. Returns what tells its binaries from another's."""
+    return f"{nvrtc.identity()} sm_{device.capability}" if device.is_gpu else cc.identity()

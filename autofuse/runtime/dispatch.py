@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
 from typing import Any
 
 from autofuse.ir.device import Device
 from autofuse.ir.graph import Graph
 from autofuse.ir.signature import Signature
 from autofuse.runtime.arrays import describe, device_of, home_of, layout_of
+from autofuse.runtime.binary import Binary
 from autofuse.runtime.calls import Calls, reader_for
+from autofuse.runtime.compiler import find_compiler
 from autofuse.runtime.cuda import runtime_api
 from autofuse.runtime.errors import ArgumentError
 from autofuse.runtime.function import TRACES_PER_FUNCTION
@@ -99,11 +102,13 @@ class GraphFunction:
         return PYTORCH, runtime_api().getDevice() if self._device.index is None else self._device.index
 
 
-def prepare(graph: Graph, signature: Signature, device: Device) -> Lookup:
-    """Looks up and compiles what a function's first call with `signature` will run. Threads may do so side by side."""
-    found = Selector("").select(graph, signature, device)
-    found.code.binary()
-    return found
+def prepare(graph: Graph, signature: Signature, device: Device, pool: Executor) -> Future[Binary]:
+    """Starts compiling what a function's first call with `signature` will run.
+
+    Only the native compiler runs in `pool`. Python code there would crawl, waiting for the GIL after each system call.
+    """
+    find_compiler(device)
+    return pool.submit(Selector("").select(graph, signature, device).code.binary)
 
 
 def _overlap(first: Any, second: Any) -> bool:

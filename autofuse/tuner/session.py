@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from autofuse.ir.device import Device
-from autofuse.runtime import cc, nvrtc
+from autofuse.runtime.compiler import find_compiler
 from autofuse.runtime.devices import cuda_device, cuda_device_count, detect_device
 from autofuse.store.store import Store
 from autofuse.tuner import cluster
@@ -121,11 +121,8 @@ def find_target(settings: Settings) -> tuple[str, list[Device]]:
             raise TuningError("The Ray cluster has no GPU. Use the 'cpu' target.")
         return settings.target or ("cuda" if has_gpu else "cpu"), []
     device = detect_device(settings.target)
-    if device.is_gpu:
-        nvrtc.identity()
-        return device.target, [cuda_device(index) for index in range(cuda_device_count())]
-    cc.identity()
-    return device.target, [device]
+    find_compiler(device)
+    return device.target, [cuda_device(index) for index in range(cuda_device_count())] if device.is_gpu else [device]
 
 
 async def gather(*coroutines: Coroutine[Any, Any, T]) -> list[T]:

@@ -8,7 +8,7 @@ import gc
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import torch
@@ -92,13 +92,13 @@ class Backend:
             print(f"autofuse: {text}", file=sys.stderr)
 
     def _bind(self, kind: str, result: Plan) -> Callable[[list[Any]], Any]:
-        """Kernels go on compiling in threads after this returns, while the first step starts PyTorch's libraries."""
+        """Kernels go on compiling in threads after this returns, while Dynamo builds its guards."""
         launchers: dict[str, Launcher] = {}
         pool = ThreadPoolExecutor(thread_name_prefix="autofuse-compile")
         for fusion in result.fusions:
             if fusion.key not in launchers:
                 graph = fusion.region.trace(*fusion.examples)
-                prepared = pool.submit(prepare, graph, _signature(fusion), _device_of(fusion))
+                prepared = prepare(graph, _signature(fusion), _device_of(fusion), pool)
                 launchers[fusion.key] = self.launcher(fusion, functools.partial(_trace, fusion, graph, prepared))
         pool.shutdown(wait=False)
         self.planned(kind, result)
@@ -135,7 +135,7 @@ def _signature(fusion: Fusion) -> Signature:
 
 def _trace(fusion: Fusion, traced: Graph, prepared: Future[Any], *arguments: Any) -> Graph:
     """Importing is symbolic, so the graph made while compiling serves most calls."""
-    prepared.result()
+    wait([prepared])  # the call meets a failure again, and can fall back from a stored schedule
     layouts = tuple(Layout.dense(argument.shape) for argument in arguments if isinstance(argument, torch.Tensor))
     signature = Signature(layouts, arguments[len(fusion.region.inputs) :])
     return traced if traced.accepts(signature) else fusion.region.trace(*arguments)

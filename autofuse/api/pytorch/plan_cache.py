@@ -27,7 +27,7 @@ from torch import fx
 from torch._functorch._aot_autograd import autograd_cache
 from torch._inductor.output_code import OutputCode
 from torch._ops import OperatorBase, OpOverload, OpOverloadPacket
-from torch._subclasses.fake_tensor import extract_tensor_metadata
+from torch._subclasses.fake_tensor import extract_tensor_metadata, unset_fake_temporarily
 from torch.nn.attention import _cur_sdpa_kernel_backends
 
 import autofuse
@@ -61,7 +61,8 @@ class Pass(OutputCode):
 
     def __getstate__(self) -> bytes:
         stored = io.BytesIO()
-        _Pickler(stored).dump((self._kind, self._plan))
+        with unset_fake_temporarily():  # a constant on a GPU is really copied to the host
+            _Pickler(stored).dump((self._kind, self._plan))
         return stored.getvalue()
 
     def __setstate__(self, stored: bytes) -> None:
@@ -139,7 +140,7 @@ def _key(module: fx.GraphModule, inputs: Sequence[Any]) -> str:
     gpus += sorted({x.device.index for x in inputs if isinstance(x, torch.Tensor) and x.is_cuda})
     facts = (
         (_package_digest(), torch.__version__, torch.version.git_version, sys.version),
-        module.code,
+        module.graph.python_code("self").src,
         [extract_tensor_metadata(x) if isinstance(x, torch.Tensor) else (x, hint(x)) for x in (*inputs, *examples)],
         [type(x) for x in inputs],
         [(gpu, torch.cuda.get_device_name(gpu)) for gpu in gpus],
