@@ -144,6 +144,8 @@ class Printer:
         elif statement.mode is Mode.VECTOR and _is_simd(statement):
             self.line("#pragma omp simd")
         with self.block(f"for ({kind} {loop} = 0; {loop} < {stop}; {loop}++)"):
+            if not self.is_gpu and not unrolled and _accumulates_floats(statement):
+                self.line("af_stay_in_order();")
             self.statements(statement.body)
         self._known, self._unrolled = known, outside
 
@@ -269,6 +271,16 @@ def _words(array: Array, elements: int) -> int:
 def _vector_access(verb: str, array: Array, width: int) -> str:
     size = width * array.dtype.itemsize
     return f"af_{verb}_last" if array.is_streamed and size == 16 else f"af_{verb}<{size}>"
+
+
+def _accumulates_floats(loop: For) -> bool:
+    """Whether a float passes from one iteration to the next."""
+    parts = list(walk(loop.body))
+    own = {part.array for part in parts if isinstance(part, Declare)}
+    stores = (store for part in parts if isinstance(part, Assign) for store in part.stores)
+    return any(
+        array.dtype.kind == "f" and array not in own and loop.loop not in at.variables for array, at, _ in stores
+    )
 
 
 def _is_simd(loop: For) -> bool:

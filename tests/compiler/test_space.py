@@ -13,7 +13,7 @@ from autofuse.space import propose, seeds
 from benchmarks import unseen
 from benchmarks.harness import specs
 from benchmarks.suite import BY_NAME, CASES
-from tests.compiler.running import CPU, assert_computes, concrete_for, normal, softmax
+from tests.compiler.running import CPU, assert_computes, concrete_for, normal, serial, softmax
 
 both_targets = pytest.mark.parametrize(
     "device", [CPU, pytest.param(H100, marks=pytest.mark.emulator)], ids=["cpu", "cuda"]
@@ -147,6 +147,17 @@ def test_signed_sums_of_a_few_columns(dtype):
 
     y = np.arange(18, dtype=dtype).reshape(6, 3)
     assert_computes(propose(concrete_for(function, y, unlike=[y[:3]]), CPU).schedule, function, y)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [2, 3, 6, 8])
+def test_a_sum_of_short_rows_read_out_of_order(dtype, length):
+    def function(x):
+        return x - x[:, ::-1].sum(), x - np.roll(x, 1, -1).mean()
+
+    x = normal(24, length, dtype=dtype)
+    assert_computes(propose(concrete_for(function, x), CPU).schedule, function, x)
+    assert_computes(serial(function, x, device=CPU), function, x)
 
 
 def test_conditional_loads_in_short_unrolled_rows():

@@ -10,6 +10,8 @@ AF_INLINE void af_prefetch(const void* address) { __builtin_prefetch(address); }
 
 // GCC 12 vectorizes conditional loads wrongly in several ways, so it must never make a guard into a mask.
 AF_INLINE void af_stay_a_branch(void) { __asm__ volatile(""); }
+// It also counts terms twice where it vectorizes a sum that goes through memory out of order. Lanes are ours to choose.
+AF_INLINE void af_stay_in_order(void) { __asm__ volatile(""); }
 
 // Given `?:`, a compiler copies the code that follows for each outcome, and then computes every copy in every lane.
 AF_INLINE float af_where_f32(bool condition, float a, float b) {
