@@ -22,7 +22,8 @@ from autofuse.tuner.strategy import Candidate, Strategy
 from tests.tuner.problems import CRASHES, HANGS, MISCOUNTS, OVERRUNS, RIGHT, negative, rewritten, softmax
 
 pytestmark = pytest.mark.usefixtures("own_ray")
-SLOW = RIGHT + " for (volatile int spin = 0; spin < 300; ++spin) {}"
+# NVRTC removes an empty loop, even one with a volatile counter.
+SLOW = RIGHT + " for (int spin = 0; spin < 32; ++spin) { ((volatile float*)y)[i] *= -1; }"
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
