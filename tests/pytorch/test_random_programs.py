@@ -17,7 +17,8 @@ EXAMPLES = int(os.environ.get("AUTOFUSE_TEST_EXAMPLES", 12))
 
 # {x}, {y} and {z} are earlier tensors, {d} an axis, {n} a small number, {part} a subscript and `at` two positions.
 VALUES = """
-    {x} + {y}; {x} * {y}; {x} * 0.5 + {n}; {x}.tanh(); {x}.sin(); {x}.relu(); torch.where({x} > {y}, {z}, 0.25)
+    {x} + {y}; {x} * {y}; ({x} + 1) * t2; {x} * 0.5 + {n}; {x}.tanh(); {x}.sin(); {x}.relu()
+    torch.where({x} > {y}, {z}, 0.25)
     {x}.sum({d}); {x}.amax({d}, keepdim=True); {x}.softmax({d}); {x} - {x}.mean({d}, keepdim=True); {x}.cumsum({d})
     {x} @ {y}; {x} @ {x}.mT; {x}.clone(); {x}.contiguous(); torch.zeros_like({x}); torch.cat([{x}, {y}], {d})
     {x}[{part}]; {x}[{part}]; {x}.transpose({d}, 0); {x}.flatten(); {x}.unsqueeze({d}); {x}.diagonal(); {x}.flip({d})
@@ -57,6 +58,13 @@ def outcome(function, seed, device):
     return tree_leaves((with_gradients(function, *arguments), arguments))
 
 
+def disagreement(function, seed, device, wanted):
+    try:
+        assert_agree(outcome(function, seed, device), wanted, 1e-6)
+    except Exception as error:
+        return error
+
+
 def draw_program(seed):
     """Keeps each line that eager PyTorch can run and differentiate."""
     draw, lines, names = random.Random(seed), [], ["t0", "t1", "t2"]
@@ -81,9 +89,9 @@ def test_a_random_program_agrees_with_eager(device, seed):
     print(*lines, results, sep="\n")
     function, is_dynamic = function_of(lines, results), seed % 5 == 0
     wanted = outcome(function, seed, device)
-    try:  # AOTAutograd refuses some programs, and gives a meaning of its own to writes that overlap their source
-        torch.compiler.reset()
-        assert_agree(outcome(torch.compile(function, backend="aot_eager", dynamic=is_dynamic), seed, device), wanted)
-    except Exception as error:
-        pytest.skip(f"PyTorch's own tracing changes this program: {error!r}"[:200])
-    assert_agree(outcome(compiled(function, dynamic=is_dynamic)[0], seed, device), wanted, 1e-6)
+    found = disagreement(compiled(function, dynamic=is_dynamic)[0], seed, device, wanted)
+    if found and disagreement(torch.compile(function, backend="aot_eager", dynamic=is_dynamic), seed, device, wanted):
+        # AOTAutograd refuses some programs, and gives a meaning of its own to writes to elements that share memory.
+        pytest.skip(f"PyTorch's own tracing changes program {seed}: {found!r}"[:200])
+    if found:
+        raise found

@@ -125,6 +125,26 @@ def test_a_small_update_copies_nothing_else(device, subscript, dynamic):
     assert set(watcher.left.values()) == {IN_PLACE}
 
 
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize("step", [1, 2], ids=["dense", "with gaps"])
+@pytest.mark.parametrize(
+    "update", [lambda x, w: x.mul_(3), lambda x, w: x.add_(w), lambda x, w: x[1].zero_()], ids=["all", "by w", "row"]
+)
+def test_gradients_follow_from_an_input_as_it_was_before_its_update(device, update, step, requires_grad):
+    def function(x, w):
+        result = (x * 2 + w).sin() * w
+        update(x, w)
+        return result
+
+    def run(forward):
+        x = (source * 1)[::step]
+        return torch.autograd.grad(forward(x, weight).sum(), weight), x
+
+    source = torch.randn(8, 6, device=device, requires_grad=requires_grad)
+    weight = torch.randn(6, device=device, requires_grad=True)
+    assert_agree(run(compiled(function)[0]), run(function))
+
+
 def test_a_later_region_reads_the_values_from_before_an_update(device):
     def update(cache, at, weight):
         before = cache * 2

@@ -46,9 +46,9 @@ def assert_agree(actual, expected, tolerance=None):
 
 def with_gradients(function, *args):
     """The results of `function`, and the gradients of a fixed random combination of them."""
+    inputs = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor) and x.requires_grad]
     results = function(*args)
     outputs = [x for x in tree_leaves(results) if isinstance(x, torch.Tensor) and x.requires_grad]
-    inputs = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor) and x.requires_grad]
     if not outputs:
         return results, []
     generator = torch.Generator().manual_seed(0)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
@@ -17,20 +18,44 @@ from torch.utils.checkpoint import CheckpointPolicy
 from autofuse.frontend.pytorch.cleanup import clean
 from autofuse.frontend.pytorch.lowering import CHEAP, LOWERINGS
 from autofuse.frontend.pytorch.support import obstacle, readers_of, root_of, sources_of
-from autofuse.frontend.pytorch.tensors import aten, byte_count, element_count, have_one_layout
+from autofuse.frontend.pytorch.tensors import aten, byte_count, element_count, have_one_layout, insert
 from autofuse.ir.graph import postorder
 
 
 def separate_passes(joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: int, **options: Any) -> Any:
     graph = joint.graph
     clean(graph)
+    copies = _copy_updated_inputs(graph, num_fwd_outputs)
     if not any("recompute" in node.meta for node in graph.nodes):
         results = [x for x in tree_leaves(graph.output_node().args)[:num_fwd_outputs] if isinstance(x, fx.Node)]
         forward = set(postorder(results, lambda node: node.all_input_nodes))
         for node in [*_relu_masks(graph, forward), *_mere_rescalings(graph)]:
             node.meta.update(recompute=CheckpointPolicy.PREFER_RECOMPUTE, ac_graph_id=0)
+    for copy in copies:
+        copy.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     with torch._functorch.config.patch(cse=False):  # `clean` has done that
         return min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **options)
+
+
+def _copy_updated_inputs(graph: fx.Graph, forward_outputs: int) -> list[fx.Node]:
+    """Puts a copy between the gradients and each input that the forward pass changes.
+
+    The minimum cut would save the input itself, and the backward pass would then compute from its new values.
+    """
+    output, inputs = graph.output_node(), graph.find_nodes(op="placeholder")
+    updates = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    updated = {update.args[0] for update in updates if update.meta.get("partitioner_tag") != "must_be_in_backward"}
+    later = [result.mutated_input for result in output.meta["desc"] if isinstance(result, InputMutationAOTOutput)]
+    gradients = [x for x in tree_leaves(output.args)[forward_outputs:] if isinstance(x, fx.Node)]
+    needed, copies = set(postorder(gradients, lambda node: node.all_input_nodes)), []
+    for node in inputs:
+        if node in needed and (node in updated or node.meta.get("desc") in later):
+            readers = [user for user in node.users if user in needed]
+            with graph.inserting_after(inputs[-1]):
+                copies.append(insert(graph, aten.copy.default, node, node))  # unlike a clone, it keeps any strides
+            for reader in readers:
+                reader.replace_input_with(node, copies[-1])
+    return copies
 
 
 def _relu_masks(graph: fx.Graph, forward: set[fx.Node]) -> list[fx.Node]:
