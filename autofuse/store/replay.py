@@ -54,10 +54,9 @@ def replay(problem: Problem, record: Best | Trial | None) -> Replay:
         if record is not None and record.steps is not None:
             schedule = Schedule.from_json(concrete, problem.device, record.steps)
             choices = all_choices(problem, record) if isinstance(record, Best) else record.choices
-        else:
-            proposal = propose(concrete, problem.device, (record and record.choices) or {})
-            schedule, choices = proposal.schedule, _values(proposal)
-        return Replay(problem, schedule, choices, lower(schedule))
+            return Replay(problem, schedule, choices, lower(schedule))
+        proposal = propose(concrete, problem.device, (record and record.choices) or {})
+        return Replay(problem, proposal.schedule, _values(proposal), proposal.program)
 
 
 def all_choices(problem: Problem, best: Best) -> Choices | None:
