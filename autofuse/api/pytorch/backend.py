@@ -18,7 +18,7 @@ from torch._dynamo.backends.common import aot_autograd
 from autofuse.api.pytorch.plan_cache import Pass, caching
 from autofuse.errors import AutofuseError
 from autofuse.frontend.pytorch.decompositions import decompositions
-from autofuse.frontend.pytorch.plan import Fusion, Plan, plan
+from autofuse.frontend.pytorch.plan import Boxed, Fusion, Plan, plan
 from autofuse.frontend.pytorch.saving import separate_passes
 from autofuse.ir.device import Device
 from autofuse.ir.graph import Graph
@@ -91,7 +91,7 @@ class Backend:
         if self._log:
             print(f"autofuse: {text}", file=sys.stderr)
 
-    def _bind(self, kind: str, result: Plan) -> Callable[[list[Any]], Any]:
+    def _bind(self, kind: str, result: Plan) -> Boxed:
         """Kernels go on compiling in threads after this returns, while Dynamo builds its guards."""
         launchers: dict[str, Launcher] = {}
         pool = ThreadPoolExecutor(thread_name_prefix="autofuse-compile")

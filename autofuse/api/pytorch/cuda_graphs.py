@@ -12,7 +12,7 @@ from torch._inductor.cudagraph_trees import cudagraphify_impl, get_container
 from torch._inductor.cudagraph_utils import get_placeholder_info
 from torch._inductor.utils import count_tangents, get_first_incompatible_cudagraph_node
 
-Boxed = Callable[[list[Any]], Any]
+from autofuse.frontend.pytorch.plan import Boxed
 
 
 class CudaGraphs:

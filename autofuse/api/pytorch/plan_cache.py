@@ -31,11 +31,10 @@ from torch._subclasses.fake_tensor import extract_tensor_metadata, unset_fake_te
 from torch.nn.attention import _cur_sdpa_kernel_backends
 
 import autofuse
-from autofuse.frontend.pytorch.plan import Plan
+from autofuse.frontend.pytorch.plan import Boxed, Plan
 from autofuse.frontend.pytorch.tensors import SYMBOLIC, hint
 from autofuse.runtime.folders import private_folder
 
-Boxed = Callable[[list[Any]], Any]
 Binder = Callable[[str, Plan], Boxed]
 
 MOST_ENTRIES = 512

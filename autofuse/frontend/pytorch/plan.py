@@ -42,6 +42,9 @@ MAX_NAME_PARTS = 4
 BATCHED = "one launch copies many small tensors"
 IN_PLACE = "it writes a part of a tensor in place"
 
+Boxed = Callable[[list[Any]], Any]
+"""Takes its arguments as a list and empties it, so that saved tensors are freed early."""
+
 
 @dataclass(frozen=True)
 class Fusion:
@@ -61,7 +64,7 @@ class Fusion:
 
 @dataclass(frozen=True)
 class Plan:
-    """A graph as the text of a function that takes a list and empties it, so that saved tensors are freed early."""
+    """A graph as the text of a `Boxed` function."""
 
     source: str
     names: dict[str, Any]  # the function's globals
@@ -69,7 +72,7 @@ class Plan:
     fusions: list[Fusion]
     left: Counter[tuple[str, str]]  # the operators that PyTorch runs, each with the reason
 
-    def function(self, launchers: Sequence[Callable[..., Sequence[torch.Tensor]]]) -> Callable[[list[Any]], Any]:
+    def function(self, launchers: Sequence[Callable[..., Sequence[torch.Tensor]]]) -> Boxed:
         """`launchers` run the fusions, one each."""
         names, calls = dict(self.names), {_label(number): launch for number, launch in enumerate(launchers)}
         exec(compile(self.source, "<autofuse plan>", "exec"), names)
